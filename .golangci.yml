@@ -1,0 +1,92 @@
+version: "2"
+
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - durationcheck
+    - errname
+    - errorlint
+    - gocheckcompilerdirectives
+    - gocritic
+    - intrange
+    - makezero
+    - misspell
+    - modernize
+    - nilnesserr
+    - nolintlint
+    - promlinter
+    - reassign
+    - revive
+    - sloglint
+    - unconvert
+    - unparam
+    - usestdlibvars
+    - usetesting
+    - wastedassign
+  settings:
+    # Imports run one way: cmd, then internal/engine, then the rest of internal, then pkg.
+    depguard:
+      rules:
+        product:
+          files:
+            - "!$test"
+            - "!**/cmd/bench/**"
+            - "!**/cmd/demo/**"
+            - "!**/internal/simedge/**"
+            - "!**/internal/testbed/**"
+            - "!**/test/**"
+          deny:
+            - {pkg: github.com/ocm-mqtt-bridge/bridge/internal/simedge, desc: "only for tests, the demo and the benchmark"}
+            - {pkg: github.com/ocm-mqtt-bridge/bridge/internal/testbed, desc: "only for tests, the demo and the benchmark"}
+            - {pkg: github.com/mochi-mqtt, desc: the embedded broker belongs to internal/testbed}
+            - {pkg: go.etcd.io, desc: the embedded etcd belongs to internal/testbed}
+            - {pkg: k8s.io/apiserver, desc: the embedded API server belongs to internal/testbed}
+        public:
+          files: ["**/pkg/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/ocm-mqtt-bridge/bridge/internal/queue]
+          deny:
+            - {pkg: github.com/ocm-mqtt-bridge/bridge/internal, desc: pkg is below internal}
+        leaves:
+          files: ["**/pkg/apis/**", "**/pkg/metrics/**", "**/pkg/wire/**", "**/internal/queue/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/ocm-mqtt-bridge/bridge/pkg/apis]
+          deny:
+            - {pkg: github.com/ocm-mqtt-bridge/bridge, desc: this package is at the bottom}
+        broker:
+          files: ["**/pkg/broker/**", "!$test"]
+          deny:
+            - {pkg: open-cluster-management.io, desc: the connection knows no resource kinds}
+            - {pkg: github.com/ocm-mqtt-bridge/bridge/pkg/handlers, desc: the connection knows no resource kinds}
+        handlers:
+          files: ["**/pkg/handlers/**", "!$test"]
+          deny:
+            - {pkg: github.com/ocm-mqtt-bridge/bridge/pkg/broker, desc: handlers decide and do no I/O}
+            - {pkg: k8s.io/client-go/rest, desc: handlers decide and do no I/O}
+        below-the-engine:
+          files: ["**/internal/**", "!$test"]
+          deny:
+            - {pkg: github.com/ocm-mqtt-bridge/bridge/internal/engine, desc: only commands wire the engine}
+        everything:
+          deny:
+            - {pkg: open-cluster-management.io/sdk-go, desc: pkg/wire speaks this format}
+    gocritic:
+      disabled-checks: [ifElseChain]
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+  exclusions:
+    presets: [std-error-handling]
+
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [github.com/ocm-mqtt-bridge/bridge]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
