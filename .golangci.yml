@@ -75,6 +75,8 @@ linters:
             - {pkg: open-cluster-management.io/sdk-go, desc: pkg/wire speaks this format}
     gocritic:
       disabled-checks: [ifElseChain]
+    misspell:
+      ignore-rules: [mosquitto, executer] # the second is a key on the wire
     nolintlint:
       require-explanation: true
       require-specific: true
