@@ -1,0 +1,106 @@
+package wire
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	jsonv1 "encoding/json"
+	"fmt"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	workv1 "open-cluster-management.io/api/work/v1"
+)
+
+// What the stock work agent accepts. Past these it drops a work without a word.
+const (
+	MaxManifestBytes = 512_000
+	MaxWorkName      = 188
+)
+
+// WorkDeleted is the condition with which an edge confirms a delete.
+const WorkDeleted = "Deleted"
+
+// A Bundle is the payload of a work's spec event. Its parts stay raw JSON, so
+// that fields newer than this build reach the edge.
+type Bundle struct {
+	Manifests       []jsontext.Value `json:"manifests"`
+	DeleteOption    jsontext.Value   `json:"deleteOption,omitempty"`
+	ManifestConfigs []jsontext.Value `json:"manifestConfigs,omitempty"`
+	// The misspelling is OCM's. Under "executor", a work would run with the agent's own rights.
+	Executor jsontext.Value `json:"executer,omitempty"`
+}
+
+// BundleOf converts the JSON of a ManifestWorkSpec.
+func BundleOf(spec []byte) (Bundle, error) {
+	var parts struct {
+		Workload struct {
+			Manifests []jsontext.Value `json:"manifests"`
+		} `json:"workload"`
+		DeleteOption    jsontext.Value   `json:"deleteOption"`
+		ManifestConfigs []jsontext.Value `json:"manifestConfigs"`
+		Executor        jsontext.Value   `json:"executor"`
+	}
+	err := json.Unmarshal(spec, &parts)
+	return Bundle{parts.Workload.Manifests, parts.DeleteOption, parts.ManifestConfigs, parts.Executor}, err
+}
+
+// BundleStatus is the payload of a work's status event.
+type BundleStatus struct {
+	Conditions     []metav1.Condition         `json:"conditions"`
+	ResourceStatus []workv1.ManifestCondition `json:"resourceStatus,omitempty"`
+}
+
+// WorkStatus returns the status in its Kubernetes shape.
+func (s BundleStatus) WorkStatus() workv1.ManifestWorkStatus {
+	return workv1.ManifestWorkStatus{
+		Conditions:     s.Conditions,
+		ResourceStatus: workv1.ManifestResourceStatus{Manifests: s.ResourceStatus},
+	}
+}
+
+// StatusHash returns the hash by which an agent compares statuses: SHA-256 of
+// the JSON that Go gives for the status as a map.
+func StatusHash(status workv1.ManifestWorkStatus) (string, error) {
+	encoded, err := jsonv1.Marshal(status)
+	if err != nil {
+		return "", err
+	}
+	sorted := jsontext.Value(encoded)
+	if err := sorted.Format(jsontext.ReorderRawObjects(true), jsontext.PreserveRawStrings(true)); err != nil {
+		return "", err
+	}
+	sum := sha256.Sum256(sorted)
+	return hex.EncodeToString(sum[:]), nil
+}
+
+// SpecResync is the payload of an agent's spec resync request: what it holds.
+type SpecResync struct {
+	Versions []ResourceVersion `json:"resourceVersions"`
+}
+
+// A ResourceVersion is one entry of a SpecResync.
+type ResourceVersion struct {
+	ResourceID string `json:"resourceID"`
+	Version    int64  `json:"resourceVersion"`
+}
+
+// StatusResync is the payload of a source's status resync request. The agent
+// answers for each listed work whose hash differs, or for all if the list is empty.
+type StatusResync struct {
+	Hashes []ResourceHash `json:"statusHashes"`
+}
+
+// A ResourceHash is one entry of a StatusResync. An empty hash always differs.
+type ResourceHash struct {
+	ResourceID string `json:"resourceID"`
+	Hash       string `json:"statusHash"`
+}
+
+// Unmarshal decodes JSON from the other side of the broker.
+func Unmarshal(data []byte, into any) error {
+	if err := json.Unmarshal(data, into); err != nil {
+		return fmt.Errorf("%w: %.200s", ErrMalformed, err.Error())
+	}
+	return nil
+}
