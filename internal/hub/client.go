@@ -1,0 +1,97 @@
+// Package hub reads and writes the hub's API: caches that decode straight into
+// the caller's types, and the one writer that turns decisions into requests.
+package hub
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"slices"
+
+	"github.com/go-json-experiment/json"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/client-go/rest"
+
+	"github.com/ocm-mqtt-bridge/bridge/pkg/metrics"
+)
+
+// A Client speaks JSON to the hub, whatever the kind.
+type Client struct {
+	rest     *rest.RESTClient
+	throttle *throttle
+	metrics  *metrics.Metrics
+	log      *slog.Logger
+}
+
+// NewClient returns a client that limits its concurrent writes by how the hub copes, not by a fixed rate.
+func NewClient(config *rest.Config, m *metrics.Metrics, log *slog.Logger) (*Client, error) {
+	scheme := runtime.NewScheme()
+	metav1.AddToGroupVersion(scheme, schema.GroupVersion{Version: "v1"})
+	c := &Client{throttle: newThrottle(), metrics: m, log: log}
+
+	config = rest.CopyConfig(config)
+	config.QPS = -1
+	config.UserAgent = "ocm-mqtt-bridge"
+	config.DisableCompression = true // the hub's CPU is the limit, not the link to it
+	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return throttled{next, c.throttle} })
+	var err error
+	if c.rest, err = rest.UnversionedRESTClientFor(config); err != nil {
+		return nil, err
+	}
+	m.Observe("hub_write_concurrency", "Concurrent hub writes allowed now. It falls when the hub is slow or says 429.", nil,
+		func() float64 { return float64(c.throttle.current()) })
+	return c, nil
+}
+
+func (c *Client) request(method string, r Resource, namespace string) *rest.Request {
+	return c.rest.Verb(method).AbsPath(r.root()).NamespaceIfScoped(namespace, namespace != "").Resource(r.Resource)
+}
+
+// body runs a request. Unlike Result.Raw, it returns the hub's own reason for a failure.
+func body(ctx context.Context, request *rest.Request) ([]byte, error) {
+	result := request.Do(ctx)
+	if err := result.Error(); err != nil {
+		return nil, err
+	}
+	return result.Raw()
+}
+
+// Get returns the JSON of one object, read from the hub now.
+func (c *Client) Get(ctx context.Context, r Resource, namespace, name string) ([]byte, error) {
+	return body(ctx, c.request(http.MethodGet, r, namespace).Name(name).Timeout(requestTimeout))
+}
+
+// Serves reports whether the hub has the resource.
+func (c *Client) Serves(ctx context.Context, r Resource) (bool, error) {
+	reply, err := body(ctx, c.rest.Get().AbsPath(r.root()).Timeout(requestTimeout))
+	if apierrors.IsNotFound(err) {
+		// A starting API server answers 404 for custom resources that it has yet to load.
+		if _, err := body(ctx, c.rest.Get().AbsPath("/readyz").Timeout(requestTimeout)); err != nil && !apierrors.IsForbidden(err) {
+			return false, errors.New("the API server is not ready")
+		}
+		reply, err = body(ctx, c.rest.Get().AbsPath(r.root()).Timeout(requestTimeout))
+	}
+	if apierrors.IsNotFound(err) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	var list metav1.APIResourceList
+	if err := json.Unmarshal(reply, &list); err != nil {
+		return false, fmt.Errorf("reading the hub's resources in %s: %w", r.APIVersion(), err)
+	}
+	return slices.ContainsFunc(list.APIResources, func(served metav1.APIResource) bool { return served.Name == r.Resource }), nil
+}
+
+// JSON decodes an object into its Kubernetes type. It is the usual Source.Decode.
+func JSON[T any](data []byte) (*T, error) {
+	object := new(T)
+	return object, json.Unmarshal(data, object)
+}
