@@ -2,7 +2,6 @@ package testbed
 
 import (
 	"context"
-	"embed"
 	"fmt"
 	"io/fs"
 	"os"
@@ -10,11 +9,15 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
+	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apiextensionsclient "k8s.io/apiextensions-apiserver/pkg/client/clientset/clientset/typed/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
+
+	"github.com/ocm-mqtt-bridge/bridge/deploy/crds"
 )
 
 type crd = apiextensionsv1.CustomResourceDefinition
@@ -37,7 +40,7 @@ var upstreamCRDs = map[string][]string{
 // InstallCRDs installs the CRDs that the hub lacks, except those named by plural,
 // and returns once discovery lists them.
 func (h *Hub) InstallCRDs(ctx context.Context, without ...string) error {
-	all, err := readCRDs(embed.FS{}, "*.yaml")
+	all, err := readCRDs(crds.FS, "*.yaml")
 	if err != nil {
 		return err
 	}
@@ -62,11 +65,32 @@ func (h *Hub) InstallCRDs(ctx context.Context, without ...string) error {
 		}
 	}
 	for _, c := range all {
-		if err := Poll(ctx, startTimeout, func(ctx context.Context) error { return h.serves(ctx, c) }); err != nil {
+		err := Poll(ctx, startTimeout, func(ctx context.Context) error {
+			if err := backdate(ctx, client.CustomResourceDefinitions(), c.Name); err != nil {
+				return err
+			}
+			return h.serves(ctx, c)
+		})
+		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// backdate makes a CRD look old. For its first 5 s an API server holds each
+// create for 2 s, for the sake of peers that this one does not have.
+func backdate(ctx context.Context, client apiextensionsclient.CustomResourceDefinitionInterface, name string) error {
+	c, err := client.Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return err
+	}
+	if !apihelpers.IsCRDConditionTrue(c, apiextensionsv1.Established) {
+		return fmt.Errorf("%s is not established", name)
+	}
+	apihelpers.FindCRDCondition(c, apiextensionsv1.Established).LastTransitionTime.Time = c.CreationTimestamp.Add(-time.Minute)
+	_, err = client.UpdateStatus(ctx, c, metav1.UpdateOptions{})
+	return err
 }
 
 func (h *Hub) serves(ctx context.Context, c *crd) error {
