@@ -1,0 +1,158 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/ocm-mqtt-bridge/bridge/internal/hub"
+	"github.com/ocm-mqtt-bridge/bridge/internal/testbed"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/broker"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
+)
+
+const source = "hub"
+
+// A rig is a fresh hub and broker. The floor and the bridge each get their own,
+// so that neither inherits the other's data.
+type rig struct {
+	*bench
+	hub        *testbed.Hub
+	api        *apiClient
+	works      *view
+	broker     *testbed.Broker
+	mqttConfig string        // the file that the bridge reads
+	mqtt       broker.Config // the same settings, for the edges
+	kubeconfig string        // the bridge's
+	process    *testbed.Process
+	pprofAddr  string
+	edges      *edges
+}
+
+// onRig runs steps on a new rig, and then ends everything that they started with its context.
+func (b *bench) onRig(ctx context.Context, steps func(context.Context, *rig) error) error {
+	b.out.progress("starting the hub and the broker")
+	r := &rig{bench: b, pprofAddr: testbed.FreeAddr()}
+	var err error
+	// The API server's own identity lease would count as the bridge's writes.
+	r.hub, err = testbed.StartHub(ctx, testbed.HubOptions{Real: b.real, Args: []string{"--feature-gates=APIServerIdentity=false"}})
+	if err != nil {
+		return err
+	}
+	defer r.hub.Stop()
+	r.kubeconfig = r.hub.Kubeconfig
+	if r.api, err = newAPIClient(r.hub.Config); err != nil {
+		return err
+	}
+	if err := r.startBroker(ctx); err != nil {
+		return err
+	}
+	// Clients go first, so that the broker has no fleet of wills to send.
+	ctx, cancel := context.WithCancel(ctx)
+	defer r.broker.Stop()
+	defer cancel()
+
+	r.works = r.observe(ctx, hub.Works)
+	err = steps(ctx, r)
+	if r.process != nil {
+		r.process.Kill()
+		if err != nil {
+			err = fmt.Errorf("%w\nthe end of the bridge's log:\n%s", err, r.process.LogTail(15))
+		}
+	}
+	return err
+}
+
+func (r *rig) startBroker(ctx context.Context) error {
+	opts := testbed.BrokerOptions{Real: r.real, Config: r.mosquittoConfig, RequireClientCert: r.tls}
+	var client testbed.KeyPair
+	var err error
+	if r.tls {
+		if opts.CA, err = testbed.NewCA(r.dir); err != nil {
+			return err
+		}
+		if client, err = opts.CA.Issue("client"); err != nil {
+			return err
+		}
+	}
+	if r.broker, err = testbed.StartBroker(ctx, opts); err != nil {
+		return err
+	}
+	if err := r.writeMQTTConfig(client); err != nil {
+		r.broker.Stop()
+		return err
+	}
+	return nil
+}
+
+func (r *rig) writeMQTTConfig(client testbed.KeyPair) error {
+	text, err := yaml.Marshal(broker.File{
+		BrokerHost: r.broker.Addr, Topics: wire.WorkTopics(source),
+		CAFile: client.CAFile, ClientCertFile: client.CertFile, ClientKeyFile: client.KeyFile,
+	})
+	if err != nil {
+		return err
+	}
+	r.mqttConfig = filepath.Join(r.dir, "mqtt.yaml")
+	if err := os.WriteFile(r.mqttConfig, text, 0o600); err != nil {
+		return err
+	}
+	r.mqtt, _, err = broker.LoadFile(r.mqttConfig)
+	return err
+}
+
+func clusterName(i int) string { return fmt.Sprintf("edge-%05d", i) }
+
+func (r *rig) addNamespace(ctx context.Context, name string) error {
+	if !r.real {
+		return nil // the embedded hub has no namespaces
+	}
+	_, err := r.api.create(ctx, hub.Namespaces, key{name: name}, fields{})
+	return err
+}
+
+// addClusters creates the accepted clusters and their namespaces.
+func (r *rig) addClusters(ctx context.Context) error {
+	return r.parallel(ctx, "creating clusters", r.size.clusters, func(ctx context.Context, i int) error {
+		if err := r.addNamespace(ctx, clusterName(i)); err != nil {
+			return err
+		}
+		_, err := r.api.create(ctx, hub.Clusters, key{name: clusterName(i)}, fields{
+			"metadata": fields{"labels": fields{v1alpha1.SourceLabel: source}},
+			"spec":     fields{"hubAcceptsClient": true},
+		})
+		return err
+	})
+}
+
+// serve creates the clusters, connects their work agents, and starts a bridge that has finished greeting them.
+func (r *rig) serve(ctx context.Context, bridgeArgs ...string) error {
+	if err := r.addClusters(ctx); err != nil {
+		return err
+	}
+	if err := r.connectEdges(ctx); err != nil {
+		return err
+	}
+	if err := r.startBridge(ctx, bridgeArgs...); err != nil {
+		return err
+	}
+	return r.awaitQuietHub(ctx)
+}
+
+// converge is serve, followed by a complete rollout.
+func (r *rig) converge(ctx context.Context, w workload, bridgeArgs ...string) error {
+	if err := r.serve(ctx, bridgeArgs...); err != nil {
+		return err
+	}
+	if _, err := r.createWorks(ctx, w); err != nil {
+		return err
+	}
+	if err := r.await(ctx, "works available", r.works.expect(r.size.works, available)); err != nil {
+		return err
+	}
+	return r.awaitQuietHub(ctx)
+}
