@@ -24,12 +24,13 @@ func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "bridge",
 		Short:         "Connect an Open Cluster Management hub to edge clusters over MQTT",
+		Version:       buildVersion(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
 	root.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
 		return fmt.Errorf("%w: see %s --help", err, command.CommandPath())
 	})
-	root.AddCommand()
+	root.AddCommand(certsCommand(), enrollCommand(), prepareEdgeCommand(), statusCommand(), acceptCommand(), releaseCommand(), versionCommand())
 	return root
 }

@@ -1,0 +1,163 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/ocm-mqtt-bridge/bridge/internal/enroll"
+	"github.com/ocm-mqtt-bridge/bridge/internal/fleet"
+	"github.com/ocm-mqtt-bridge/bridge/internal/pki"
+)
+
+// pkiFlags say where the CA is, and how long its certificates last.
+type pkiFlags struct {
+	dir      string
+	lifetime time.Duration
+}
+
+func (f *pkiFlags) register(flags *pflag.FlagSet) {
+	flags.StringVar(&f.dir, "pki", "pki", "`directory` with the CA (ca.crt and ca.key) and all that it has issued")
+	flags.DurationVar(&f.lifetime, "lifetime", pki.DefaultLifetime, "how long new certificates last")
+}
+
+func (f *pkiFlags) open(create bool) (*pki.CA, error) {
+	if f.lifetime <= 0 {
+		return nil, fmt.Errorf("--lifetime must be positive, not %s", f.lifetime)
+	}
+	open := pki.Open
+	if create {
+		open = pki.OpenOrCreate
+	}
+	ca, err := open(f.dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%w: give --pki DIRECTORY, or make a CA with bridge certs --host BROKER_HOST", err)
+	} else if err != nil {
+		return nil, err
+	}
+	ca.Lifetime = f.lifetime
+	return ca, nil
+}
+
+func certsCommand() *cobra.Command {
+	var authority pkiFlags
+	var hosts []string
+	command := &cobra.Command{
+		Use:   "certs",
+		Short: "Create or renew the certificates of the broker, the bridge and every enrolled edge",
+		Long: `Create or renew the certificates of the broker, the bridge and every enrolled edge.
+
+The first run makes a CA, unless the directory holds one of yours. Keys are never
+replaced. Only files change: docs/security.md says how to roll them out.`,
+		Example: `  # The first time, name the broker as the edges will reach it
+  bridge certs --host mqtt.example.com
+
+  # Renew everything
+  bridge certs`,
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			ca, err := authority.open(len(hosts) > 0)
+			if err != nil {
+				return err
+			}
+			broker, err := ca.IssueBroker(hosts...)
+			if err != nil {
+				return err
+			}
+			bridge, err := ca.IssueBridge()
+			if err != nil {
+				return err
+			}
+			cert, err := broker.Certificate()
+			if err != nil {
+				return err
+			}
+			edges, err := enroll.RenewAll(ca)
+			out := command.OutOrStdout()
+			fmt.Fprintf(out, "Issued until %s:\n  %s (for %s)\n", cert.NotAfter.Format(time.DateOnly), broker.Dir, strings.Join(pki.Hosts(cert), ", "))
+			for _, path := range append([]string{bridge.Dir}, edges...) {
+				fmt.Fprintln(out, " ", path)
+			}
+			return err
+		},
+	}
+	authority.register(command.Flags())
+	command.Flags().StringSliceVar(&hosts, "host", nil, "a `name` or address to add to the broker's certificate (repeatable)")
+	return command
+}
+
+func enrollCommand() *cobra.Command {
+	var kube kubeFlags
+	var authority pkiFlags
+	var given enroll.Settings
+	defaults := enroll.Settings{Source: defaultSource, WorkImage: "quay.io/open-cluster-management/work:v1.3.1", WorkRole: "cluster-admin"}
+	command := &cobra.Command{
+		Use:   "enroll CLUSTER",
+		Short: "Add an accepted cluster, and write the YAML that connects it",
+		Long: `Add an accepted cluster to the hub, issue its certificate, and write one YAML file
+to apply on the edge. It runs bridge agent and OCM's work agent there.
+
+Enrolling again renews the certificate, and keeps the key and the settings not given.`,
+		Example: `  bridge enroll edge1 --broker mqtts://mqtt.example.com:8883 --image registry.example.com/ocm-bridge:1
+  kubectl --context edge1 apply --server-side -f pki/clusters/edge1/edge.yaml`,
+		Args: clusterArgs(1, 1),
+		RunE: func(command *cobra.Command, args []string) error {
+			ca, err := authority.open(false)
+			if err != nil {
+				return err
+			}
+			edge, err := enroll.Plan(ca, args[0], given, defaults)
+			if err != nil {
+				return err
+			}
+			client, err := kube.client()
+			if err != nil {
+				return err
+			}
+			// The hub goes first: a name that it refuses must get no certificate.
+			if err := fleet.Add(command.Context(), client, edge.Name, edge.Source); err != nil {
+				return err
+			}
+			path, err := edge.Write()
+			if err != nil {
+				return err
+			}
+			fmt.Fprintf(command.OutOrStdout(), "%s is accepted. Apply this file on the edge, and keep it secret, since it holds the key:\n  kubectl apply --server-side -f %s\n", edge.Name, path)
+			return nil
+		},
+	}
+	flags := command.Flags()
+	kube.register(flags)
+	authority.register(flags)
+	flags.StringVar(&given.Broker, "broker", "", "the broker's `URL` as the edge reaches it: mqtts://HOST:PORT")
+	flags.StringVar(&given.Image, "image", "", "the bridge's container `image`")
+	flags.StringVar(&given.WorkImage, "work-image", "", "the `image` of OCM's work agent (default "+defaults.WorkImage+")")
+	flags.StringVar(&given.WorkRole, "work-role", "", "the edge's `ClusterRole` that says what works may do (default "+defaults.WorkRole+")")
+	flags.StringVar(&given.Source, "source-id", "", "the source `id` of the bridge that serves it (default "+defaults.Source+")")
+	return command
+}
+
+// prepareEdgeCommand is the init container of an enrolled edge's work agent.
+func prepareEdgeCommand() *cobra.Command {
+	var kube kubeFlags
+	command := &cobra.Command{
+		Use:    "prepare-edge",
+		Short:  "Create the CRD that OCM's work agent needs, if it is missing",
+		Hidden: true,
+		Args:   cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			client, err := kube.client()
+			if err != nil {
+				return err
+			}
+			return enroll.PrepareEdge(command.Context(), client)
+		},
+	}
+	kube.register(command.Flags())
+	return command
+}

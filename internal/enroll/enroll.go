@@ -1,0 +1,150 @@
+// Package enroll gives an edge its certificate and the YAML that connects it.
+package enroll
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"unicode"
+
+	"github.com/ocm-mqtt-bridge/bridge/internal/pki"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/broker"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
+)
+
+const (
+	settingsFile = "settings.json"
+	manifestFile = "edge.yaml"
+)
+
+// Settings are an edge's. They are kept beside its key, so renewing needs none.
+type Settings struct {
+	Source    string `json:"source"`
+	Broker    string `json:"broker"` // HOST:PORT, as the edge reaches it
+	Image     string `json:"image"`
+	WorkImage string `json:"workImage"`
+	WorkRole  string `json:"workRole"`
+}
+
+// An Edge is a cluster with checked settings.
+type Edge struct {
+	Name string
+	Settings
+	ca *pki.CA
+}
+
+// Plan writes nothing. It takes each setting from given, or else from the edge's last enrolment, or else from defaults.
+func Plan(ca *pki.CA, name string, given, defaults Settings) (*Edge, error) {
+	if err := wire.CheckName(name); err != nil {
+		return nil, err
+	}
+	last, err := readSettings(filepath.Join(ca.Cluster(name).Dir, settingsFile))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	if given.Broker != "" {
+		if given.Broker, err = brokerHost(ca, given.Broker); err != nil {
+			return nil, fmt.Errorf("--broker: %w", err)
+		}
+	}
+	edge := &Edge{Name: name, ca: ca, Settings: Settings{
+		Source:    cmp.Or(given.Source, last.Source, defaults.Source),
+		Broker:    cmp.Or(given.Broker, last.Broker),
+		Image:     cmp.Or(given.Image, last.Image),
+		WorkImage: cmp.Or(given.WorkImage, last.WorkImage, defaults.WorkImage),
+		WorkRole:  cmp.Or(given.WorkRole, last.WorkRole, defaults.WorkRole),
+	}}
+	switch {
+	case edge.Broker == "":
+		return nil, errors.New("give --broker mqtts://HOST:PORT, as the edge reaches it")
+	case edge.Image == "":
+		return nil, errors.New("give --image: the bridge's image, in a registry that the edge can pull from")
+	case strings.ContainsFunc(edge.Image+edge.WorkImage, unicode.IsSpace):
+		return nil, errors.New("--image and --work-image cannot hold white space")
+	case last.Broker != "" && last.Broker != edge.Broker:
+		return nil, fmt.Errorf("%s was enrolled with the broker %s, and its work agent would take %s for another hub: see \"Moving the broker\" in docs/operate.md", name, last.Broker, edge.Broker)
+	}
+	if err := wire.CheckName(edge.Source); err != nil {
+		return nil, fmt.Errorf("--source-id: %w", err)
+	}
+	return edge, nil
+}
+
+func readSettings(path string) (Settings, error) {
+	var settings Settings
+	data, err := broker.Secret{File: path}.Read()
+	if err != nil {
+		return settings, err
+	}
+	if err := json.Unmarshal(data, &settings); err != nil {
+		return settings, fmt.Errorf("%s: %w", path, err)
+	}
+	return settings, nil
+}
+
+// brokerHost turns a URL into the HOST:PORT that the stock agent takes.
+func brokerHost(ca *pki.CA, url string) (string, error) {
+	if !strings.HasPrefix(url, "mqtts://") {
+		return "", errors.New("it must have the form mqtts://HOST:PORT, since the edge connects by MQTT with mutual TLS")
+	}
+	endpoint, err := broker.Config{URL: url}.Endpoint()
+	if err != nil {
+		return "", err
+	}
+	if _, err := net.LookupPort("tcp", endpoint.Port()); err != nil {
+		return "", err
+	}
+	// A broker that the user runs may have a certificate that we have never seen.
+	if cert, err := ca.Broker().Certificate(); err == nil && cert.VerifyHostname(endpoint.Hostname()) != nil {
+		return "", fmt.Errorf("the broker's certificate is good for %s only: add this name with bridge certs --host %s",
+			strings.Join(pki.Hosts(cert), ", "), endpoint.Hostname())
+	}
+	return endpoint.Host, nil
+}
+
+// Write issues or renews the edge's certificate, and returns the path of its YAML.
+func (e *Edge) Write() (string, error) {
+	id, err := e.ca.IssueCluster(e.Name)
+	if err != nil {
+		return "", err
+	}
+	settings, err := json.MarshalIndent(e.Settings, "", "  ")
+	if err != nil {
+		return "", err
+	}
+	if err := pki.WriteFile(filepath.Join(id.Dir, settingsFile), append(settings, '\n')); err != nil {
+		return "", err
+	}
+	yaml, err := manifest(e.Name, e.Settings, id)
+	if err != nil {
+		return "", err
+	}
+	path := filepath.Join(id.Dir, manifestFile)
+	return path, pki.WriteFile(path, yaml)
+}
+
+// RenewAll renews every enrolled edge, and returns the paths of their YAML. One that fails does not stop the rest.
+func RenewAll(ca *pki.CA) ([]string, error) {
+	enrolled, err := fs.Glob(os.DirFS(ca.Cluster("").Dir), "*/"+settingsFile)
+	var paths []string
+	for _, file := range enrolled {
+		name := filepath.Dir(file)
+		var path string
+		edge, problem := Plan(ca, name, Settings{}, Settings{})
+		if problem == nil {
+			path, problem = edge.Write()
+		}
+		if problem != nil {
+			err = errors.Join(err, fmt.Errorf("renewing %s: %w", name, problem))
+			continue
+		}
+		paths = append(paths, path)
+	}
+	return paths, err
+}

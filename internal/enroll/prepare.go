@@ -1,0 +1,29 @@
+package enroll
+
+import (
+	"context"
+	"fmt"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/yaml"
+
+	"github.com/ocm-mqtt-bridge/bridge/deploy/edge"
+	"github.com/ocm-mqtt-bridge/bridge/internal/hub"
+)
+
+var definitions = hub.Resource{
+	GroupVersionResource: schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"},
+}
+
+// PrepareEdge creates the CRD that the stock work agent needs. It leaves an existing one, such as a klusterlet's, alone.
+func PrepareEdge(ctx context.Context, client *hub.Client) error {
+	var definition map[string]any
+	if err := yaml.Unmarshal(edge.AppliedWorkCRD, &definition); err != nil {
+		return err
+	}
+	if err := client.Send(ctx, definitions, "", "", hub.Create, definition); err != nil && !apierrors.IsAlreadyExists(err) {
+		return fmt.Errorf("creating the AppliedManifestWork CRD: %w", err)
+	}
+	return nil
+}

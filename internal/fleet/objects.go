@@ -1,0 +1,117 @@
+// Package fleet is the operator's side of the hub: it reports on clusters, and accepts and releases them.
+package fleet
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	workv1 "open-cluster-management.io/api/work/v1"
+
+	"github.com/ocm-mqtt-bridge/bridge/internal/hub"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
+)
+
+// An object has the few fields that we read, of any kind. Manifests, annotations
+// and managed fields, which are most of a large fleet's bytes, are skipped.
+type object struct {
+	metadata `json:"metadata"`
+	Spec     struct {
+		HubAcceptsClient bool                   `json:"hubAcceptsClient"` // of a cluster
+		RenewTime        time.Time              `json:"renewTime"`        // of a lease
+		WorkReference    v1alpha1.WorkReference `json:"workReference"`    // of a reference
+	} `json:"spec"`
+	Status struct {
+		Conditions         []metav1.Condition `json:"conditions"`
+		TemplateGeneration int64              `json:"templateGeneration"` // of a reference
+		Binding            v1alpha1.Binding   `json:"binding"`            // of a reference
+	} `json:"status"`
+
+	failure string // of a work or a reference: the first manifest that was not applied, and why
+}
+
+type metadata struct {
+	Namespace       string            `json:"namespace"`
+	Name            string            `json:"name"`
+	UID             types.UID         `json:"uid"`
+	ResourceVersion string            `json:"resourceVersion"`
+	Generation      int64             `json:"generation"`
+	Labels          map[string]string `json:"labels"`
+	Finalizers      []string          `json:"finalizers"`
+	DeletedAt       time.Time         `json:"deletionTimestamp"`
+}
+
+func (m *metadata) GetNamespace() string       { return m.Namespace }
+func (m *metadata) GetName() string            { return m.Name }
+func (m *metadata) GetUID() types.UID          { return m.UID }
+func (m *metadata) GetResourceVersion() string { return m.ResourceVersion }
+
+func (o *object) terminating() bool { return !o.DeletedAt.IsZero() }
+func (o *object) source() string    { return o.Labels[v1alpha1.SourceLabel] }
+
+// condition returns the zero Condition if the object has none of that type.
+func (o *object) condition(kind string) metav1.Condition {
+	if found := meta.FindStatusCondition(o.Status.Conditions, kind); found != nil {
+		return *found
+	}
+	return metav1.Condition{}
+}
+
+// decode reads the status of each manifest only for a work that has failed.
+func decode(data []byte) (*object, error) {
+	o, err := hub.JSON[object](data)
+	if err != nil || o.condition(workv1.WorkApplied).Status != metav1.ConditionFalse {
+		return o, err
+	}
+	work, err := hub.JSON[struct {
+		Status workv1.ManifestWorkStatus `json:"status"`
+	}](data)
+	for _, manifest := range work.Status.ResourceStatus.Manifests {
+		if applied := meta.FindStatusCondition(manifest.Conditions, workv1.ManifestApplied); applied != nil && applied.Status == metav1.ConditionFalse {
+			o.failure = fmt.Sprintf("%s %s: %s", manifest.ResourceMeta.Kind, manifest.ResourceMeta.Name, applied.Message)
+			break
+		}
+	}
+	return o, err
+}
+
+type cache = hub.Cache[*object]
+
+// follow keeps a cache of each source current until ctx ends, and returns them
+// once they are full. That of a resource which the hub lacks stays empty.
+func follow(ctx context.Context, client *hub.Client, sources ...hub.Source[*object]) ([]*cache, error) {
+	var caches, running []*cache
+	for _, source := range sources {
+		source.Decode = decode
+		cache := hub.NewCache(client, source)
+		caches = append(caches, cache)
+
+		// A cache retries for ever, so find what would never work first.
+		if served, err := client.Serves(ctx, source.Resource); err != nil {
+			return nil, fmt.Errorf("reaching the hub: %w", err)
+		} else if !served && source.Resource == hub.Clusters {
+			return nil, errNoHub
+		} else if !served {
+			continue
+		}
+		need := hub.Access{Resource: source.Resource, Namespace: source.Namespace, Verbs: []string{"list", "watch"}}
+		if denied, err := client.Denied(ctx, []hub.Access{need}); err != nil {
+			return nil, err
+		} else if len(denied) > 0 {
+			return nil, fmt.Errorf("you need the permission to %s", denied[0])
+		}
+		go cache.Run(ctx)
+		running = append(running, cache)
+	}
+	for _, cache := range running {
+		select {
+		case <-cache.Synced():
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+	return caches, nil
+}

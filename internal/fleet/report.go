@@ -1,0 +1,164 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/ocm-mqtt-bridge/bridge/internal/hub"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
+)
+
+// A Report is the state of the fleet at one moment. Its text is safe to print.
+type Report struct {
+	Clusters  []Cluster `json:"clusters"`
+	Templates []Rollout `json:"templates"`
+	Works     []Work    `json:"works,omitempty"` // in a report on one cluster
+}
+
+// A Cluster is one edge.
+type Cluster struct {
+	Name      string                 `json:"name"`
+	Source    string                 `json:"source"`
+	Accepted  bool                   `json:"accepted"`
+	Connected metav1.ConditionStatus `json:"connected"`
+	LastSeen  time.Time              `json:"lastSeen,omitzero"`
+	Counts
+}
+
+// A Rollout is the references to one template.
+type Rollout struct {
+	Name     string `json:"name"`     // with its namespace
+	Revision int64  `json:"revision"` // 0 if the template does not exist
+	Counts
+}
+
+// Counts are of works by their State.
+type Counts struct {
+	Applied  int `json:"applied"`
+	Behind   int `json:"behind"`
+	Failed   int `json:"failed"`
+	Deleting int `json:"deleting"`
+	Stuck    int `json:"stuck"`
+}
+
+func (c *Counts) add(state State) {
+	switch state {
+	case Applied:
+		c.Applied++
+	case Behind:
+		c.Behind++
+	case Failed:
+		c.Failed++
+	case Deleting:
+		c.Deleting++
+	case Stuck:
+		c.Stuck++
+	}
+}
+
+// A Work is a ManifestWork or a ReferenceWork.
+type Work struct {
+	Name     string `json:"name"`
+	Template string `json:"template,omitempty"`
+	State    State  `json:"state"`
+	Reason   string `json:"reason,omitempty"`
+}
+
+// A View follows the hub.
+type View struct {
+	only                                           string
+	clusters, leases, works, references, templates *cache
+}
+
+// Watch follows one cluster, or else those of one source, or else of every source, until ctx ends.
+func Watch(ctx context.Context, client *hub.Client, cluster, source string) (*View, error) {
+	clusters := labelled(source)
+	if cluster != "" {
+		if _, err := getCluster(ctx, client, cluster); err != nil {
+			return nil, err
+		}
+		clusters = hub.Source[*object]{Resource: hub.Clusters, FieldSelector: "metadata.name=" + cluster}
+	}
+	caches, err := follow(ctx, client, clusters,
+		hub.Source[*object]{Resource: hub.Leases, Namespace: cluster, FieldSelector: "metadata.name=" + leaseName},
+		hub.Source[*object]{Resource: hub.Works, Namespace: cluster},
+		hub.Source[*object]{Resource: hub.References, Namespace: cluster},
+		hub.Source[*object]{Resource: hub.Templates})
+	if err != nil {
+		return nil, err
+	}
+	v := &View{cluster, caches[0], caches[1], caches[2], caches[3], caches[4]}
+	if cluster != "" && len(v.clusters.All())+len(v.works.All())+len(v.references.All()) == 0 {
+		return nil, errNoCluster(cluster)
+	}
+	return v, nil
+}
+
+const leaseName = "managed-cluster-lease"
+
+func labelled(source string) hub.Source[*object] {
+	selector := v1alpha1.SourceLabel
+	if source != "" {
+		selector += "=" + source
+	}
+	return hub.Source[*object]{Resource: hub.Clusters, LabelSelector: selector}
+}
+
+// Names lists the clusters of every source.
+func Names(ctx context.Context, client *hub.Client) ([]string, error) {
+	caches, err := follow(ctx, client, labelled(""))
+	if err != nil {
+		return nil, err
+	}
+	var names []string
+	for _, cluster := range sortedByName(caches[0].All()) {
+		names = append(names, cluster.Name)
+	}
+	return names, nil
+}
+
+// Report describes what the view holds now.
+func (v *View) Report(now time.Time) Report {
+	clusters := sortedByName(v.clusters.All())
+	if v.only != "" && len(clusters) == 0 { // works can outlive their cluster
+		clusters = []*object{{metadata: metadata{Name: v.only}}}
+	}
+	report := Report{Clusters: []Cluster{}, Templates: []Rollout{}}
+	rollouts := map[string]*Rollout{}
+	for _, cluster := range clusters {
+		row := Cluster{
+			Name: cluster.Name, Source: cluster.source(), Accepted: cluster.Spec.HubAcceptsClient,
+			Connected: cmp.Or(cluster.condition(v1alpha1.ConditionConnected).Status, metav1.ConditionUnknown),
+		}
+		if lease := v.leases.Get(cluster.Name, leaseName); lease != nil {
+			row.LastSeen = lease.Spec.RenewTime
+		}
+		for _, work := range sortedByName(append(v.works.In(cluster.Name), v.references.In(cluster.Name)...)) {
+			reference := work.Spec.WorkReference
+			template := v.templates.Get(reference.Namespace, reference.Name)
+			state, reason := judge(cluster, work, template, now)
+			row.add(state)
+			var name string
+			if reference.Name != "" {
+				name = printable(reference.String())
+				if rollouts[name] == nil {
+					rollouts[name] = &Rollout{Name: name, Revision: cmp.Or(template, &object{}).Generation}
+				}
+				rollouts[name].add(state)
+			}
+			if v.only != "" {
+				report.Works = append(report.Works, Work{work.Name, name, state, printable(reason)})
+			}
+		}
+		report.Clusters = append(report.Clusters, row)
+	}
+	for _, name := range slices.Sorted(maps.Keys(rollouts)) {
+		report.Templates = append(report.Templates, *rollouts[name])
+	}
+	return report
+}

@@ -1,0 +1,72 @@
+package fleet
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode"
+
+	"k8s.io/apimachinery/pkg/util/duration"
+)
+
+const countsHeader = "APPLIED\tBEHIND\tFAILED\tDELETING\tSTUCK"
+
+func (c Counts) cells() string {
+	return fmt.Sprintf("%d\t%d\t%d\t%d\t%d", c.Applied, c.Behind, c.Failed, c.Deleting, c.Stuck)
+}
+
+// Table lays the report out as kubectl would.
+func (r Report) Table(now time.Time) []byte {
+	if len(r.Clusters) == 0 {
+		return []byte("No clusters found. Add one with bridge enroll.\n")
+	}
+	var out bytes.Buffer
+	table := tabwriter.NewWriter(&out, 0, 0, 3, ' ', 0)
+	fmt.Fprintln(table, "CLUSTER\tSOURCE\tACCEPTED\tCONNECTED\tLAST SEEN\t"+countsHeader)
+	for _, c := range r.Clusters {
+		accepted, seen := "False", "-"
+		if c.Accepted {
+			accepted = "True"
+		}
+		if !c.LastSeen.IsZero() {
+			seen = duration.HumanDuration(max(now.Sub(c.LastSeen), 0)) + " ago"
+		}
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", c.Name, cmp.Or(c.Source, "-"), accepted, c.Connected, seen, c.cells())
+	}
+	if len(r.Works) > 0 {
+		fmt.Fprintln(table, "\nWORK\tTEMPLATE\tSTATE\tWHY")
+		for _, w := range r.Works {
+			fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", w.Name, cmp.Or(w.Template, "-"), w.State, cmp.Or(w.Reason, "-"))
+		}
+	} else if len(r.Templates) > 0 {
+		fmt.Fprintln(table, "\nTEMPLATE\tREVISION\t"+countsHeader)
+		for _, t := range r.Templates {
+			revision := "missing"
+			if t.Revision > 0 {
+				revision = strconv.FormatInt(t.Revision, 10)
+			}
+			fmt.Fprintf(table, "%s\t%s\t%s\n", t.Name, revision, t.cells())
+		}
+	}
+	_ = table.Flush() // a buffer takes everything
+	return out.Bytes()
+}
+
+// printable makes text from an edge one short line that cannot steer a terminal.
+func printable(text string) string {
+	const maxRunes = 500
+	line := []rune(strings.Join(strings.Fields(text), " "))
+	if len(line) > maxRunes {
+		line = append(line[:maxRunes], '…')
+	}
+	for i, r := range line {
+		if !unicode.IsPrint(r) {
+			line[i] = unicode.ReplacementChar
+		}
+	}
+	return string(line)
+}
