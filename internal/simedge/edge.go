@@ -128,6 +128,17 @@ func (e *Edge) Restart() (err error) {
 	return err
 }
 
+// MoveBroker restarts the agent with another broker address, as Agent.MoveBroker does.
+func (e *Edge) MoveBroker(config broker.Config) (err error) {
+	e.Do(func(a *Agent) {
+		e.hangUp()
+		a.MoveBroker()
+		e.options.Broker = config
+		err = e.dial()
+	})
+	return err
+}
+
 // Publish sends any event on the edge's topic, past the agent and Intercept.
 func (e *Edge) Publish(ctx context.Context, event *wire.Event) error {
 	e.mu.Lock()
