@@ -1,6 +1,11 @@
 package v1alpha1
 
-import workv1 "open-cluster-management.io/api/work/v1"
+import (
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	workv1 "open-cluster-management.io/api/work/v1"
+)
 
 // Labels, annotations and finalizers on hub objects.
 const (
@@ -8,19 +13,16 @@ const (
 	SourceLabel = "bridge.open-cluster-management.io/source"
 	// ClusterSelectorAnnotation on a template asks for a reference in each matching cluster.
 	ClusterSelectorAnnotation = "bridge.open-cluster-management.io/cluster-selector"
-	// FanOutLabel marks the references that fan-out made. Its value is the source id.
+	// FanOutLabel marks the references that fan-out made. Its value is the cluster's
+	// name, so that a copy made by a user in another cluster is the user's.
 	FanOutLabel = "bridge.open-cluster-management.io/fan-out"
 
 	// WorkFinalizer holds a work or a reference until its edge confirms the delete.
 	WorkFinalizer = workv1.ManifestWorkFinalizer
-	// ReferencesFinalizer holds a ManagedCluster until the references that fan-out made in it are gone.
+	// ReferencesFinalizer holds a template while references use it, and a
+	// ManagedCluster until the references that fan-out made in it are gone.
 	ReferencesFinalizer = "bridge.open-cluster-management.io/references"
 )
-
-// TemplateFinalizer holds a template while references of one source use it.
-func TemplateFinalizer(source string) string {
-	return "templates.bridge.open-cluster-management.io/" + source
-}
 
 // What the bridge adds to a work's metadata on the wire. The edge echoes both in every status.
 const (
@@ -35,11 +37,13 @@ const (
 const (
 	// ConditionDelivered is False on a work that is not being sent, and absent otherwise.
 	ConditionDelivered = "Delivered"
+	// ConditionFannedOut is False on a template whose cluster selector has no effect, and absent otherwise.
+	ConditionFannedOut = "FannedOut"
 	// ConditionConnected on a ManagedCluster says whether its edge is online now.
 	ConditionConnected = "BridgeConnected"
 )
 
-// Reasons of ConditionDelivered.
+// Reasons of ConditionDelivered and ConditionFannedOut.
 const (
 	ReasonTooLarge              = "TooLarge"
 	ReasonNoManifests           = "NoManifests"
@@ -50,5 +54,11 @@ const (
 	ReasonWaitingForPredecessor = "WaitingForPredecessor"
 	ReasonTemplateNotFound      = "TemplateNotFound"
 	ReasonTemplateNotAllowed    = "TemplateNotAllowed"
+	ReasonInvalidSelector       = "InvalidSelector"
 	ReasonTemplatePlaced        = "TemplatePlacedByOCM"
 )
+
+// NotDelivered returns the condition that says why a work is not sent.
+func NotDelivered(reason, format string, args ...any) *metav1.Condition {
+	return &metav1.Condition{Type: ConditionDelivered, Status: metav1.ConditionFalse, Reason: reason, Message: fmt.Sprintf(format, args...)}
+}

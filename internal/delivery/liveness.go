@@ -1,0 +1,99 @@
+package delivery
+
+import "time"
+
+const (
+	// silentRounds is how many rounds of messages go unanswered before we stop sending.
+	silentRounds = 2
+	// maxProbeBackoff is long because every audit probes too.
+	maxProbeBackoff = time.Hour
+)
+
+// liveness is whether the edge answers. An edge that does not gets one probe
+// now and then, however many works it has.
+type liveness struct {
+	heardAt      time.Time
+	answeredUpTo time.Time // when the newest answered flight was sent
+	answeredAt   time.Time
+
+	missedRounds int
+	missedAt     time.Time
+	unsubscribed bool // the broker said that nobody listens
+
+	probes   int // since the edge was last heard
+	probedAt time.Time
+	probeAt  time.Time
+}
+
+func (l *liveness) silent() bool { return l.unsubscribed || l.missedRounds >= silentRounds }
+
+// hurry brings the next probe forward.
+func (l *liveness) hurry() {
+	if l.silent() {
+		l.probeAt = earlier(l.probeAt, l.probedAt.Add(quiet))
+	}
+}
+
+func (e *Edge) heard(now time.Time) {
+	if e.silent() {
+		// It may hold anything by now. If it is answering a probe's survey, wait for the rest of that.
+		if now.Before(e.surveyedAt.Add(patience)) {
+			e.surveyQuiet = now.Add(quiet)
+		} else {
+			e.blind, e.surveyWanted = true, true
+		}
+	}
+	e.heardAt, e.missedRounds, e.unsubscribed, e.probes = now, 0, false, 0
+}
+
+func (e *Edge) missed(sentAt, now time.Time) {
+	if e.silent() || e.heardAt.After(sentAt) || sentAt.Before(e.missedAt) {
+		return
+	}
+	e.missedRounds++
+	e.missedAt, e.probeAt = now, now
+}
+
+// Published takes the broker's word on the last message: whether nobody was
+// subscribed. That proves an edge offline. The opposite proves nothing.
+func (e *Edge) Published(unheard bool, now time.Time) {
+	switch {
+	case unheard && e.heardAt.Before(e.plannedAt): // it may have connected since
+		if !e.unsubscribed {
+			e.probedAt, e.probeAt = now, now.Add(e.jitter(patience))
+		}
+		e.unsubscribed, e.outbox, e.questions = true, nil, nil
+		e.blind, e.surveyedAt = true, time.Time{}
+		for _, s := range e.sorted() {
+			e.abandonFlight(s)
+			s.due = time.Time{}
+			e.review(s, now)
+		}
+	case !unheard && e.unsubscribed:
+		e.unsubscribed, e.missedRounds = false, 0
+	}
+}
+
+// probe looks for a silent edge. A restarted agent answers no question, since it
+// holds nothing. Only a spec or a delete gets a word from it, so one goes along.
+func (e *Edge) probe(now time.Time) {
+	e.probedAt, e.probeAt = now, now.Add(e.jitter(min(patience<<min(e.probes, 12), maxProbeBackoff)))
+	e.probes++
+	if s := e.cheapestAction(now); s != nil && !e.unsubscribed {
+		e.act(s, s.next(), s.target(), now)
+	}
+	e.survey(now)
+}
+
+// cheapestAction prefers the slots tried least, so that one which can never be delivered does not hide the edge.
+func (e *Edge) cheapestAction(now time.Time) (best *slot) {
+	for _, s := range e.sorted() {
+		if step := s.next(); step != sendDelete && (step != sendSpec && step != sendReset || now.Before(s.settleAt)) {
+			continue
+		}
+		if best == nil || s.attempts < best.attempts || s.attempts == best.attempts && s.target().Bytes() < best.target().Bytes() {
+			best = s
+		}
+	}
+	return best
+}

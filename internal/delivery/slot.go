@@ -1,0 +1,184 @@
+package delivery
+
+import (
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
+)
+
+// A slot is one name on one edge. The agent keys works by name, so everything
+// that can go wrong between two works happens within a slot.
+type slot struct {
+	name string
+
+	// What the hub says.
+	want      *handlers.Offer // the object that has the name now, if any
+	doomed    *handlers.Offer // one that the user deleted, which left the hub before it left the edge
+	changedAt time.Time
+
+	// What the edge says.
+	held     holding
+	sequence int64     // of the last report taken
+	gone     types.UID // the edge has confirmed this work's delete
+	strayAt  time.Time // since when held has had no object on the hub
+
+	// What we have done about the difference.
+	deleteSent types.UID // no spec may follow for this work
+	settleAt   time.Time // no spec may follow for any work until then
+	attempts   int       // since the hub last changed its mind
+	due        time.Time // the earliest time for the next attempt
+	flight     flight
+	unanswered int  // flights in a row that got no answer
+	doubt      bool // held may be out of date: ask before acting
+	rewound    bool // a report came from the past, so the edge's clock may have been set back
+	surprised  bool // the edge showed something newer or other than the hub; our cache may be stale
+	resyncing  bool // the next spec answers a spec resync request
+	queued     bool // it is in Edge.ready
+
+	verdict verdict // as last announced
+}
+
+// A holding is the edge's last word on a slot.
+type holding struct {
+	known      bool
+	uid        types.UID // empty if the edge holds nothing
+	version    int64
+	revision   string
+	clusterUID types.UID
+	foreign    bool
+	deleting   bool
+	applied    int64
+	hash       string    // of the status, if it was passed on to the hub
+	heardAt    time.Time // when it came
+	askedAt    time.Time // when we asked, if it is a reply
+}
+
+// A flight is a message that the edge has yet to answer.
+type flight struct {
+	sentAt   time.Time // zero if there is none
+	patience time.Duration
+	action   bool // a spec or a delete, not only a question
+}
+
+// A step is what a slot needs next.
+type step int
+
+const (
+	rest       step = iota
+	ask             // find out what the edge holds, now
+	watch           // the same, again and again with backoff, until the edge has moved on
+	sendSpec        // repeated until the edge shows it
+	sendReset       // lower the edge's version, so that it takes the spec
+	sendDelete      // repeated until Deleted arrives
+	release         // the edge holds another work under the name, so ours is gone
+)
+
+// target is the work that the slot is busy with. A predecessor goes first.
+func (s *slot) target() *handlers.Offer {
+	if s.doomed != nil {
+		return s.doomed
+	}
+	return s.want
+}
+
+// next is the state machine. It compares what the hub wants with what the edge last showed.
+func (s *slot) next() step {
+	switch target := s.target(); {
+	case s.doubt:
+		return ask
+	case target == nil:
+		return rest
+	case target.Terminating():
+		return s.nextToRemove(target)
+	default:
+		return s.nextToDeliver(target)
+	}
+}
+
+func (s *slot) nextToDeliver(work *handlers.Offer) step {
+	switch {
+	case !work.Sendable() || s.shows(work):
+		return rest
+	case !s.held.known && work.Shown():
+		return ask // the edge had it when the hub last heard, so it most likely still does
+	case s.held.deleting || s.held.foreign && s.held.uid != work.UID:
+		return watch // a spec would cancel that delete, or overwrite another source's work
+	case s.held.uid == work.UID && s.held.version > work.Version:
+		return sendReset
+	default:
+		return sendSpec // if the edge holds an earlier work of ours, this takes its resources over
+	}
+}
+
+func (s *slot) nextToRemove(work *handlers.Offer) step {
+	switch {
+	case s.gone == work.UID || !s.owes(work):
+		return rest
+	case s.held.uid != "" && s.held.uid != work.UID:
+		// A delete would destroy whatever has the name now.
+		if s.held.askedAt.Before(s.changedAt) {
+			return ask
+		}
+		return release
+	case s.deleteSent == work.UID || s.held.deleting || !work.Orphans() || s.policyApplied(work):
+		return sendDelete
+	case s.shows(work):
+		return watch
+	default:
+		return s.nextToDeliver(work) // a delete carries no spec, so the orphan policy must go first
+	}
+}
+
+// owes reports whether the edge may hold a terminating work, with or without our finalizer.
+func (s *slot) owes(work *handlers.Offer) bool {
+	return work.Finalized() || work == s.doomed || s.held.uid == work.UID
+}
+
+// policyApplied waits for the hub's copy of the proof where there is a hub
+// object. A restarted bridge then knows not to send the spec after the delete.
+func (s *slot) policyApplied(work *handlers.Offer) bool {
+	if s.held.uid != "" && !s.shows(work) {
+		return false
+	}
+	return work.Applied() || !work.Finalized() && s.shows(work) && s.held.applied == work.Version
+}
+
+// shows reports whether the edge holds exactly this offer.
+func (s *slot) shows(work *handlers.Offer) bool {
+	held := s.held
+	return held.uid == work.UID && held.version == work.Version && held.revision == work.Revision && !held.deleting && !held.foreign
+}
+
+// stray reports whether the edge holds a work of this source that the hub does not.
+func (s *slot) stray() bool {
+	return s.target() == nil && s.held.uid != "" && !s.held.foreign
+}
+
+// A verdict is what the hub's object should say because of the edge.
+type verdict struct {
+	gone     types.UID
+	obstacle *metav1.Condition
+}
+
+var (
+	waitingForPredecessor = v1alpha1.NotDelivered(v1alpha1.ReasonWaitingForPredecessor,
+		"An earlier work of this name is still being deleted on the edge. This one follows it.")
+	heldByAnotherSource = v1alpha1.NotDelivered(v1alpha1.ReasonNameConflict,
+		"The edge holds a work of this name from another source. Rename or delete one of the two.")
+)
+
+func (s *slot) judge() verdict {
+	v := verdict{gone: s.gone}
+	switch {
+	case s.want == nil || s.want.Terminating():
+	case s.held.foreign && s.held.uid != s.want.UID:
+		v.obstacle = heldByAnotherSource
+	case s.doomed != nil || s.held.deleting:
+		v.obstacle = waitingForPredecessor
+	}
+	return v
+}

@@ -1,0 +1,146 @@
+package handlers
+
+import (
+	"slices"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	workv1 "open-cluster-management.io/api/work/v1"
+
+	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
+)
+
+// A Work is what the bridge keeps of a ManifestWork or a ReferenceWork.
+type Work struct {
+	// ObjectMeta has only the labels and annotations that are safe to send.
+	metav1.ObjectMeta
+	metadataDigest string
+	metadataBytes  int
+
+	// Spec is nil for a reference, and while the cluster is not served.
+	Spec *Spec
+	// Template is nil for a ManifestWork.
+	Template *v1alpha1.WorkReference
+	Binding  *v1alpha1.Binding
+
+	Status Summary
+}
+
+// A Summary is all that decisions need of a stored status. The per-manifest
+// part is most of a status' size, and its hash is enough.
+type Summary struct {
+	Conditions []metav1.Condition // the edge's
+	Refusal    *metav1.Condition  // ours: Delivered=False
+	Hash       string             // of the edge's part
+	// Finished lists the manifests that have run to completion at FinishedAt, a version.
+	Finished   []workv1.ResourceIdentifier
+	FinishedAt int64
+}
+
+// Finalized reports whether the work carries our finalizer.
+func (w *Work) Finalized() bool { return slices.Contains(w.Finalizers, v1alpha1.WorkFinalizer) }
+
+// Terminating reports whether the user has deleted the work.
+func (w *Work) Terminating() bool { return w.DeletionTimestamp != nil }
+
+// A WorkDecoder reads works from the hub's JSON.
+type WorkDecoder struct {
+	Specs *Specs
+	// Served says for which namespaces specs are kept.
+	Served func(cluster string) bool
+	// Cached spares decoding the echo of our own write a second time.
+	Cached func(namespace, name string) *Work
+}
+
+// objectJSON is a hub object with its large parts unparsed.
+type objectJSON struct {
+	Metadata struct {
+		metav1.ObjectMeta
+		ManagedFields skipped `json:"managedFields"`
+	} `json:"metadata"`
+	Spec   jsontext.Value `json:"spec"`
+	Status jsontext.Value `json:"status"`
+}
+
+type skipped struct{}
+
+func (*skipped) UnmarshalJSONFrom(decoder *jsontext.Decoder) error { return decoder.SkipValue() }
+
+// ManifestWork decodes a ManifestWork.
+func (d WorkDecoder) ManifestWork(data []byte) (*Work, error) {
+	object, work, err := d.start(data)
+	if err != nil || work.Spec != nil || !d.Served(work.Namespace) {
+		return work, err
+	}
+	withSpec := *work
+	withSpec.Spec = d.Specs.Of(object.Spec)
+	return &withSpec, nil
+}
+
+// ReferenceWork decodes a ReferenceWork.
+func (d WorkDecoder) ReferenceWork(data []byte) (*Work, error) {
+	object, work, err := d.start(data)
+	if err != nil || work.Template != nil {
+		return work, err
+	}
+	var spec v1alpha1.ReferenceWorkSpec
+	err = json.Unmarshal(object.Spec, &spec)
+	work.Template = &spec.WorkReference
+	return work, err
+}
+
+func (d WorkDecoder) start(data []byte) (*objectJSON, *Work, error) {
+	var object objectJSON
+	if err := json.Unmarshal(data, &object); err != nil {
+		return nil, nil, err
+	}
+	metadata := object.Metadata.ObjectMeta
+	if cached := d.Cached(metadata.Namespace, metadata.Name); cached != nil &&
+		cached.UID == metadata.UID && cached.ResourceVersion == metadata.ResourceVersion {
+		return &object, cached, nil
+	}
+	var status v1alpha1.ReferenceWorkStatus
+	if json.Unmarshal(object.Status, &status) != nil {
+		status = v1alpha1.ReferenceWorkStatus{} // absent or unreadable: the edge's next report replaces it
+	}
+	work := NewWork(metadata)
+	work.Binding = status.Binding
+	work.Status = Summarize(workv1.ManifestWorkStatus{Conditions: status.Conditions, ResourceStatus: status.ResourceStatus})
+	return &object, work, nil
+}
+
+// NewWork returns a work with no spec and no status.
+func NewWork(metadata metav1.ObjectMeta) *Work {
+	work := &Work{ObjectMeta: metadata}
+	work.ManagedFields, work.OwnerReferences = nil, nil
+	work.trimMetadata()
+	return work
+}
+
+// Summarize reduces a status. It leaves our own condition out of the hash, as the edge never sees it.
+func Summarize(status workv1.ManifestWorkStatus) Summary {
+	summary := Summary{Refusal: meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionDelivered)}
+	meta.RemoveStatusCondition(&status.Conditions, v1alpha1.ConditionDelivered)
+	summary.Conditions = status.Conditions
+	if len(status.Conditions) > 0 {
+		summary.Hash, _ = wire.StatusHash(status) // an empty hash only makes the edge send the status again
+	}
+	summary.Finished, summary.FinishedAt = finishedManifests(status)
+	return summary
+}
+
+// shows reports whether the edge wrote the status while it held version.
+func (s Summary) shows(version int64) bool {
+	return slices.ContainsFunc(s.Conditions, func(c metav1.Condition) bool { return c.ObservedGeneration == version })
+}
+
+// trueAt returns the version at which a condition is True, or 0.
+func trueAt(conditions []metav1.Condition, conditionType string) int64 {
+	if condition := meta.FindStatusCondition(conditions, conditionType); condition != nil && condition.Status == metav1.ConditionTrue {
+		return condition.ObservedGeneration
+	}
+	return 0
+}
