@@ -68,16 +68,18 @@ func (c *Client) Get(ctx context.Context, r Resource, namespace, name string) ([
 	return body(ctx, c.request(http.MethodGet, r, namespace).Name(name).Timeout(requestTimeout))
 }
 
+// Ready fails while the API server is out of reach or still starting.
+func (c *Client) Ready(ctx context.Context) error {
+	_, err := body(ctx, c.rest.Get().AbsPath("/readyz").Timeout(requestTimeout))
+	if apierrors.IsInternalError(err) {
+		return errors.New("the API server is not ready")
+	}
+	return err
+}
+
 // Serves reports whether the hub has the resource.
 func (c *Client) Serves(ctx context.Context, r Resource) (bool, error) {
 	reply, err := body(ctx, c.rest.Get().AbsPath(r.root()).Timeout(requestTimeout))
-	if apierrors.IsNotFound(err) {
-		// A starting API server answers 404 for custom resources that it has yet to load.
-		if _, err := body(ctx, c.rest.Get().AbsPath("/readyz").Timeout(requestTimeout)); err != nil && !apierrors.IsForbidden(err) {
-			return false, errors.New("the API server is not ready")
-		}
-		reply, err = body(ctx, c.rest.Get().AbsPath(r.root()).Timeout(requestTimeout))
-	}
 	if apierrors.IsNotFound(err) {
 		return false, nil
 	} else if err != nil {

@@ -44,6 +44,13 @@ func (l *Latest[V]) Get(key Key) V {
 	return l.values[key].value
 }
 
+// Len returns the number of values that wait.
+func (l *Latest[V]) Len() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.values)
+}
+
 // Done removes value, unless a newer one has replaced it.
 func (l *Latest[V]) Done(key Key, value V) {
 	l.mu.Lock()

@@ -1,0 +1,124 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	_ "net/http/pprof" //nolint:gosec // on the default mux, which only --pprof-listen serves
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/ocm-mqtt-bridge/bridge/internal/engine"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
+)
+
+// runFlags describe a daemon.
+type runFlags struct {
+	kube        kubeFlags
+	broker      brokerFlags
+	given       engine.Config
+	leaderElect bool
+}
+
+func (f *runFlags) register(flags *pflag.FlagSet) {
+	f.kube.register(flags)
+	f.broker.register(flags)
+	f.given = engine.Defaults()
+	c := &f.given
+	flags.StringVar(&c.Listen, "listen", "127.0.0.1:8080", "`address` for /metrics, /healthz and /readyz")
+	flags.StringSliceVar(&c.TemplateNamespaces, "template-namespace", c.TemplateNamespaces, "`namespace` that references may take templates from; repeatable")
+	flags.StringVar(&c.ProfileNamespace, "profile-namespace", c.ProfileNamespace, "`namespace` for ClusterProfiles")
+	flags.IntVar(&c.MaxPendingClusters, "max-pending-clusters", c.MaxPendingClusters, "most clusters that may wait for acceptance; 0 refuses all joins")
+	flags.DurationVar(&c.AuditInterval, "audit-interval", c.AuditInterval, "time between checks of what each edge holds")
+	flags.DurationVar(&c.StrayGrace, "stray-grace", c.StrayGrace, "time before a work of ours that only the edge holds is deleted")
+	flags.BoolVar(&f.leaderElect, "leader-elect", false, "serve only while holding a Lease; needed with more than one replica")
+	flags.StringVar(&c.LeaderElectionNamespace, "leader-elect-namespace", "", "`namespace` of that Lease (default: the pod's or the context's)")
+}
+
+func (f *runFlags) config() (engine.Config, error) {
+	c := f.given
+	c.TemplateNamespaces = slices.Compact(slices.Sorted(slices.Values(c.TemplateNamespaces)))
+	for _, namespace := range c.TemplateNamespaces {
+		if err := wire.CheckName(namespace); err != nil {
+			return c, fmt.Errorf("--template-namespace: %w", err)
+		}
+	}
+	if err := wire.CheckName(c.ProfileNamespace); err != nil {
+		return c, fmt.Errorf("--profile-namespace: %w", err)
+	}
+	switch {
+	case c.AuditInterval < time.Second:
+		return c, errors.New("--audit-interval must be at least 1s")
+	case c.StrayGrace < time.Second:
+		return c, errors.New("--stray-grace must be at least 1s; to keep strays, give a long time such as 87600h")
+	case c.MaxPendingClusters < 0:
+		return c, errors.New("--max-pending-clusters must not be negative")
+	case c.LeaderElectionNamespace != "" && !f.leaderElect:
+		return c, errors.New("--leader-elect-namespace has no effect without --leader-elect")
+	}
+	settings, err := f.broker.settings()
+	if err != nil {
+		return c, err
+	}
+	c.Broker, c.Source, c.Topics = settings.config, settings.source, settings.topics
+	if err := c.Topics.CheckForSource(c.Source); err != nil {
+		return c, fmt.Errorf("--mqtt-config: %w", err)
+	}
+	if c.Hub, err = f.kube.config(); err == nil && f.leaderElect && c.LeaderElectionNamespace == "" {
+		c.LeaderElectionNamespace, _, err = f.kube.loader().Namespace()
+	}
+	return c, err
+}
+
+func runCommand() *cobra.Command {
+	var (
+		flags       runFlags
+		logs        logFlags
+		pprofListen string
+	)
+	command := &cobra.Command{
+		Use:   "run",
+		Short: "Deliver the hub's works to edges, and store what they report",
+		Long: `Deliver the hub's works to edges, and store what they report.
+
+It serves each ManagedCluster that is accepted and has the label
+bridge.open-cluster-management.io/source=<source id>.`,
+		Example: `  # A broker on this machine
+  bridge run --kubeconfig hub.yaml --broker mqtt://127.0.0.1:1883
+
+  # Mutual TLS, as one of several replicas
+  bridge run --broker mqtts://broker.example.com:8883 --leader-elect \
+    --ca-file ca.crt --cert-file tls.crt --key-file tls.key`,
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			config, err := flags.config()
+			if err != nil {
+				return err
+			}
+			config.Log = logs.logger()
+			if pprofListen != "" {
+				if err := servePprof(command.Context(), pprofListen); err != nil {
+					return fmt.Errorf("--pprof-listen: %w", err)
+				}
+			}
+			return engine.Run(command.Context(), config)
+		},
+	}
+	flags.register(command.Flags())
+	logs.register(command.Flags())
+	command.Flags().StringVar(&pprofListen, "pprof-listen", "", "`address` for Go's /debug/pprof; off by default")
+	return command
+}
+
+func servePprof(ctx context.Context, address string) error {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	if err == nil {
+		go (&http.Server{ReadHeaderTimeout: 10 * time.Second}).Serve(listener) //nolint:errcheck // until the process ends
+	}
+	return err
+}

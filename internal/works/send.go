@@ -1,0 +1,88 @@
+package works
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/ocm-mqtt-bridge/bridge/internal/delivery"
+	"github.com/ocm-mqtt-bridge/bridge/internal/queue"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/broker"
+)
+
+const (
+	// turn is how many messages a cluster sends before the others get their go.
+	turn          = 16
+	verifyTimeout = 5 * time.Second
+)
+
+// send publishes what a cluster's state machine asks for. That also repeats
+// whatever fails here, so an error is only logged.
+func (s *Service) send(ctx context.Context, key queue.Key) error {
+	for range turn {
+		c := s.cluster(key.Cluster)
+		if c == nil || !s.link.Up() {
+			return nil
+		}
+		c.mu.Lock()
+		message, due := c.edge.Next(time.Now())
+		wakeAt := c.edge.WakeAt()
+		c.mu.Unlock()
+		if !due {
+			if !wakeAt.IsZero() {
+				s.sends.AddAfter(key, time.Until(wakeAt))
+			}
+			return nil
+		}
+		if err := s.publish(ctx, c, message); err != nil && ctx.Err() == nil && !errors.Is(err, broker.ErrDown) {
+			s.Log.Warn("could not send to an edge, and will try again", "cluster", c.name, "type", message.Type, "error", err)
+		}
+	}
+	s.sends.Add(key)
+	return nil
+}
+
+func (s *Service) publish(ctx context.Context, c *cluster, message delivery.Message) error {
+	if message.Verify {
+		if wanted, err := s.verify(ctx, c, message); !wanted {
+			return err
+		}
+	}
+	events, err := message.Events(s.link.MaxPacketSize())
+	if err != nil {
+		return err
+	}
+	unheard := false
+	for i := 0; i < len(events) && !unheard; i++ {
+		if unheard, err = s.link.Send(ctx, events[i]); err != nil {
+			return err
+		}
+		s.Metrics.WorkMessages.WithLabelValues(string(message.Type)).Inc()
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.edge.Published(unheard, time.Now())
+	return nil
+}
+
+// verify reads everything that a message rests on from the hub itself. It asks for
+// references even if their CRD came after we started: another replica may have sent them.
+func (s *Service) verify(ctx context.Context, c *cluster, message delivery.Message) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, verifyTimeout)
+	defer cancel()
+	work := message.Offer
+	err := errors.Join(
+		s.Clusters.Refresh(ctx, "", c.name),
+		s.Caches.Works.Refresh(ctx, c.name, work.Name),
+		s.Caches.References.Refresh(ctx, c.name, work.Name),
+	)
+	if template := work.Template; err == nil && template != nil && work.Spec != nil {
+		err = s.Caches.Templates[template.Namespace].Refresh(ctx, template.Namespace, template.Name)
+	}
+	if err != nil || s.cluster(c.name) != c {
+		return false, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.edge.StillWanted(message), nil
+}

@@ -1,0 +1,136 @@
+package works
+
+import (
+	"context"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/ocm-mqtt-bridge/bridge/internal/hub"
+	"github.com/ocm-mqtt-bridge/bridge/internal/queue"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/reference"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
+)
+
+// While other writes wait, a status that is about to be replaced is held back
+// until it has stood for hold, but no work's status waits longer than maxHold.
+const (
+	hold    = 300 * time.Millisecond
+	maxHold = 3 * time.Second
+)
+
+// store makes the next write to the work and the reference of one name. Each write queues the name again.
+func (s *Service) store(ctx context.Context, key queue.Key) error {
+	status := s.pending.Get(key)
+	c := s.cluster(key.Cluster)
+	if c == nil {
+		s.pending.Done(key, status)
+		return nil
+	}
+	if delay := s.holdFor(status); delay > 0 {
+		s.writes.AddAfter(key, delay)
+		status = nil
+	}
+	if work := s.Caches.Works.Get(key.Cluster, key.Name); work != nil && work.Spec == nil {
+		if err := s.Caches.Works.Refresh(ctx, key.Cluster, key.Name); err != nil { // cached before its cluster was served
+			return err
+		}
+	}
+	owed := false
+	for _, cache := range [...]*hub.Cache[*handlers.Work]{s.Caches.Works, s.Caches.References} {
+		var update *handlers.WorkUpdate
+		err := cache.Apply(ctx, key.Cluster, key.Name, func(work *handlers.Work) *hub.Write[*handlers.Work] {
+			update = s.decide(c, work, status)
+			return workWrite(update)
+		})
+		if err != nil {
+			if queue.IsPermanent(err) && status != nil && update.Part == handlers.EdgeStatus {
+				s.pending.Done(key, status)
+				s.link.Refuse(wire.Works, key.Cluster, err)
+				s.writes.Add(key) // for our own condition
+				return nil
+			}
+			return err
+		}
+		if update != nil && update.Part == handlers.EdgeStatus {
+			s.Metrics.StatusSeconds.Observe(time.Since(status.waitsSince).Seconds())
+		}
+		owed = owed || update != nil && update.Part == handlers.Finalizers
+	}
+	if owed {
+		s.writes.Add(key)
+	} else {
+		s.pending.Done(key, status)
+	}
+	return nil
+}
+
+func (s *Service) holdFor(status *pendingStatus) time.Duration {
+	if status == nil || !status.Partial && status.waitsSince.Equal(status.receivedAt) || s.writes.Load() <= 1 || s.draining.Load() {
+		return 0
+	}
+	return min(time.Until(status.receivedAt.Add(hold)), time.Until(status.waitsSince.Add(maxHold)))
+}
+
+func (s *Service) decide(c *cluster, work *handlers.Work, status *pendingStatus) *handlers.WorkUpdate {
+	if work == nil || s.cluster(c.name) != c {
+		return nil
+	}
+	c.mu.Lock()
+	offer, other := s.offers(c, work.Name)
+	facts := c.edge.Facts(work.Name, work.UID)
+	c.mu.Unlock()
+	if other != nil && other.UID == work.UID {
+		offer = other
+	}
+	if offer == nil || offer.UID != work.UID || offer.Loading() {
+		return nil // it has just changed, and is queued again
+	}
+	if status != nil {
+		facts.Report = status.Report
+	}
+	update, err := offer.NextUpdate(facts, metav1.Now())
+	if err != nil {
+		s.link.Refuse(wire.Works, c.name, err)
+		return s.decide(c, work, nil)
+	}
+	return update
+}
+
+// workWrite turns a decision into its cheapest request. None of them carries the spec, either way.
+func workWrite(update *handlers.WorkUpdate) *hub.Write[*handlers.Work] {
+	if update == nil {
+		return nil
+	}
+	want, resource := update.Want, hub.Works
+	conditions := want.Status.AllConditions()
+	status := map[string]any{"conditions": conditions}
+	if want.Template != nil {
+		resource = hub.References
+		status["binding"], status["templateGeneration"] = want.Binding, nil
+		if generation := reference.TemplateGeneration(want.Binding, conditions); generation > 0 {
+			status["templateGeneration"] = generation
+		}
+	}
+	write := &hub.Write[*handlers.Work]{Verb: hub.PatchStatus, Body: map[string]any{
+		"apiVersion": resource.APIVersion(), "kind": resource.Kind, "status": status,
+		"metadata": map[string]any{"namespace": want.Namespace, "name": want.Name, "resourceVersion": want.ResourceVersion},
+	}}
+	switch update.Part {
+	case handlers.Finalizers:
+		write = hub.SetFinalizers(want, want.Finalizers)
+	case handlers.EdgeStatus:
+		write.Verb, status["resourceStatus"] = hub.UpdateStatus, update.Manifests
+	case handlers.OwnStatus:
+	}
+	write.Outcome = func(metadata *metav1.ObjectMeta) *handlers.Work {
+		if metadata.Generation != want.Generation {
+			return nil // an admission webhook changed the spec; the watch will bring it
+		}
+		written := handlers.NewWork(*metadata)
+		written.Spec, written.Template, written.Binding, written.Status = want.Spec, want.Template, want.Binding, want.Status
+		return written
+	}
+	return write
+}
