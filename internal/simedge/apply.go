@@ -14,6 +14,7 @@ import (
 func (a *Agent) adopt(w *work) {
 	if !w.deleting() && !w.adopted() {
 		w.meta.Finalizers = append(slices.Clip(w.meta.Finalizers), workv1.ManifestWorkFinalizer)
+		w.writes++
 		a.after(a.config.Timing.Apply, apply, w.meta.Name)
 	}
 }

@@ -47,13 +47,18 @@ func (a *Agent) setStatus(w *work, next wire.BundleStatus) bool {
 		return false
 	}
 	w.status = changed
+	w.writes++
 	a.after(a.config.Timing.React, observe, w.meta.Name)
 	return true
 }
 
 func (a *Agent) publish(action wire.Action, w *work, s *status) bool {
 	const maxMQTTString = 65535
-	metadata := marshal(&w.meta)
+	echoed := w.meta
+	if action == wire.StatusResyncResponse {
+		echoed.ResourceVersion = strconv.Itoa(w.writes) // the agent's own counter, which means nothing to a hub
+	}
+	metadata := marshal(&echoed)
 	echo := string(metadata[:min(len(metadata), maxMQTTString)])
 	if a.connected = a.connected && wire.SafeText(echo); !a.connected {
 		return false

@@ -25,6 +25,7 @@ type work struct {
 	meta   metav1.ObjectMeta
 	spec   *spec // nil for a work known only from its delete
 	status status
+	writes int // to this name in the agent's memory
 }
 
 func (w *work) uid() string    { return string(w.meta.UID) }
@@ -123,6 +124,10 @@ func (a *Agent) store(w *work) {
 	default: // this also clears a deletion timestamp
 		w.meta.Finalizers, w.status = held.meta.Finalizers, held.status
 	}
+	if held != nil {
+		w.writes = held.writes
+	}
+	w.writes++
 	a.works[name], a.names[w.uid()] = w, name
 	a.evict(a.keyOf(name))
 
