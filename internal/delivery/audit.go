@@ -14,7 +14,7 @@ import (
 // A full audit is a survey: the edge sends the status of everything it holds,
 // which finds strays too. Otherwise it gets the hub's hashes and answers only
 // where they differ. A restarted agent would be just as silent, so one hash is
-// left empty: that of the work heard from longest ago, which any restart has lost.
+// left empty: that of the work proven longest ago, which any restart has lost.
 func (e *Edge) Audit(full bool, now time.Time) {
 	if e.silent() {
 		e.probeAt = earlier(e.probeAt, now)
@@ -25,7 +25,7 @@ func (e *Edge) Audit(full bool, now time.Time) {
 	for _, s := range e.sorted() {
 		if s.want != nil && s.shows(s.want) && s.flight.sentAt.IsZero() {
 			delivered = append(delivered, s)
-			if canary == nil || s.held.heardAt.Before(canary.held.heardAt) {
+			if canary == nil || s.provenAt.Before(canary.provenAt) {
 				canary = s
 			}
 		}

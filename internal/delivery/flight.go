@@ -28,7 +28,10 @@ func (e *Edge) land(s *slot) {
 	s.flight = flight{}
 }
 
-func (e *Edge) answered(s *slot, now time.Time) {
+func (e *Edge) answered(s *slot, reply bool, now time.Time) {
+	if sentAt := s.flight.sentAt; !sentAt.IsZero() && (reply || s.flight.action) {
+		s.provenAt = sentAt
+	}
 	if sentAt := s.flight.sentAt; !sentAt.IsZero() && !sentAt.Before(e.answeredUpTo) {
 		e.answeredUpTo, e.answeredAt = sentAt, now
 	}

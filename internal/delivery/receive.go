@@ -54,7 +54,7 @@ func (e *Edge) Report(report *handlers.Report, now time.Time, store func(*handle
 	if target != nil && !confirmsDelete {
 		s.surprised = s.surprised || report.UID != target.UID || report.Version > target.Version || report.Deleting || report.Deleted
 	}
-	e.answered(s, now)
+	e.answered(s, report.Reply, now)
 	s.held, s.sequence, s.doubt, s.rewound = held, report.Sequence, false, false
 
 	if s.want == nil {
@@ -155,7 +155,7 @@ func (e *Edge) takeInventory(now time.Time) {
 		case !found:
 			// The agent may have restarted, and its clock with it.
 			s.held, s.sequence = holding{known: true}, 0
-		case uid == s.held.uid && version == s.held.version:
+		case uid == s.held.uid && version == s.held.version && !s.held.heardAt.IsZero():
 			e.compare(s) // a status may have been lost while it was away
 		case s.target() != nil && uid == s.target().UID && version < s.target().Version:
 			s.held = holding{known: true, uid: uid, version: version}

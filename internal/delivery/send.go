@@ -77,6 +77,9 @@ func (e *Edge) plan(now time.Time) {
 // advance takes a slot's next step, unless it has to wait. A slot that waits sets a timer.
 func (e *Edge) advance(s *slot, now time.Time) {
 	step, target := e.decide(s, now)
+	if step == sendDelete && s.deleteSent != target.UID {
+		s.attempts, s.due = 0, time.Time{} // whatever came before it has succeeded
+	}
 	flying := !s.flight.sentAt.IsZero()
 	switch {
 	case step == rest:

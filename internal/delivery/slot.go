@@ -23,6 +23,7 @@ type slot struct {
 	// What the edge says.
 	held     holding
 	sequence int64     // of the last report taken
+	provenAt time.Time // when we sent the last message that it answered; any other status may be an old one
 	gone     types.UID // the edge has confirmed this work's delete
 	strayAt  time.Time // since when held has had no object on the hub
 
@@ -53,7 +54,7 @@ type holding struct {
 	deleting   bool
 	applied    int64
 	hash       string    // of the status, if it was passed on to the hub
-	heardAt    time.Time // when it came
+	heardAt    time.Time // when it came; zero if a spec resync request is all that we have
 	askedAt    time.Time // when we asked, if it is a reply
 }
 
