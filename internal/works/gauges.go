@@ -8,8 +8,6 @@ import (
 	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
 )
 
-const stuckAfter = 5 * time.Minute
-
 // UpdateGauges counts the works by state. It runs for each scrape, so that nothing else pays for it.
 func (s *Service) UpdateGauges() {
 	var tally delivery.Tally
@@ -34,6 +32,6 @@ func (s *Service) UpdateGauges() {
 			}
 		}
 	}
-	stuck := slices.DeleteFunc(deletions, func(deletedAt time.Time) bool { return time.Since(deletedAt) < stuckAfter })
+	stuck := slices.DeleteFunc(deletions, func(deletedAt time.Time) bool { return time.Since(deletedAt) < handlers.StuckAfter })
 	s.Metrics.StuckDeletes.Set(float64(len(stuck)))
 }

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"net/url"
+	"strconv"
 	"time"
 )
 
@@ -61,6 +62,9 @@ func (c Config) Endpoint() (*url.URL, error) {
 	}
 	// The URL stays out of these messages, since it may hold a password.
 	u, err := url.Parse(c.URL)
+	if err == nil {
+		_, err = strconv.ParseUint(cmp.Or(u.Port(), "0"), 10, 16)
+	}
 	if err != nil || u.Hostname() == "" || defaultPorts[u.Scheme] == "" {
 		return nil, errors.New("the broker URL must have the form SCHEME://HOST:PORT, with the scheme mqtt, mqtts, ws or wss")
 	}

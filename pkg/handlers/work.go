@@ -2,6 +2,7 @@ package handlers
 
 import (
 	"slices"
+	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -12,6 +13,9 @@ import (
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
+
+// StuckAfter is how long a delete may go unconfirmed before it is reported as stuck.
+const StuckAfter = 5 * time.Minute
 
 // A Work is what the bridge keeps of a ManifestWork or a ReferenceWork.
 type Work struct {

@@ -33,6 +33,8 @@ const (
 	ErrForbidden    Fault = "forbidden" // it asks for something that an edge may not do
 )
 
+var errTooDeep = fmt.Errorf("%w: the limit is %d levels of JSON", ErrTooDeep, MaxNesting)
+
 // FaultOf returns the class of err. An error without one counts as malformed input.
 func FaultOf(err error) Fault {
 	if fault, ok := errors.AsType[Fault](err); ok {
@@ -47,11 +49,15 @@ func DecodeFromEdge(cluster string, message *paho.Publish) (*Event, error) {
 		return nil, fmt.Errorf("%w: %d bytes, and the limit is %d", ErrOversize, size, MaxEventBytes)
 	}
 	if nestsDeeperThan(message.Payload, MaxNesting) {
-		return nil, fmt.Errorf("%w: the limit is %d levels of JSON", ErrTooDeep, MaxNesting)
+		return nil, errTooDeep
 	}
 	e, err := Decode(message)
 	if err != nil {
 		return nil, err
+	}
+	// In structured mode the data may have been hidden in base64.
+	if len(e.Payload) != len(message.Payload) && nestsDeeperThan(e.Payload, MaxNesting) {
+		return nil, errTooDeep
 	}
 	if e.Cluster != "" && e.Cluster != cluster {
 		return nil, fmt.Errorf("%w: clustername is %.80q", ErrWrongCluster, e.Cluster)
