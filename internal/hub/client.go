@@ -38,7 +38,8 @@ func NewClient(config *rest.Config, m *metrics.Metrics, log *slog.Logger) (*Clie
 	config = rest.CopyConfig(config)
 	config.QPS = -1
 	config.UserAgent = "ocm-mqtt-bridge"
-	config.DisableCompression = true // the hub's CPU is the limit, not the link to it
+	config.WarningHandlerWithContext = rest.NoWarnings{} // about API versions, which a user cannot change; one comes with every reply
+	config.DisableCompression = true                     // the hub's CPU is the limit, not the link to it
 	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return throttled{next, c.throttle} })
 	var err error
@@ -70,11 +71,16 @@ func (c *Client) Get(ctx context.Context, r Resource, namespace, name string) ([
 
 // Ready fails while the API server is out of reach or still starting.
 func (c *Client) Ready(ctx context.Context) error {
-	_, err := body(ctx, c.rest.Get().AbsPath("/readyz").Timeout(requestTimeout))
+	_, err := c.Raw(ctx, "/readyz")
 	if apierrors.IsInternalError(err) {
 		return errors.New("the API server is not ready")
 	}
 	return err
+}
+
+// Raw returns what the API server answers to a GET of path.
+func (c *Client) Raw(ctx context.Context, path string) ([]byte, error) {
+	return body(ctx, c.rest.Get().AbsPath(path).Timeout(requestTimeout))
 }
 
 // Serves reports whether the hub has the resource.

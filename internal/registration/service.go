@@ -4,13 +4,24 @@ package registration
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
+	"sync"
+	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
+	inventory "sigs.k8s.io/cluster-inventory-api/apis/v1alpha1"
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/hub"
+	"github.com/ocm-mqtt-bridge/bridge/internal/link"
+	"github.com/ocm-mqtt-bridge/bridge/internal/queue"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/broker"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/metrics"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
 
 // Config is what the service shares with the rest of the bridge.
@@ -18,28 +29,181 @@ type Config struct {
 	Source             string
 	Broker             broker.Config
 	Client             *hub.Client
-	Clusters           *hub.Cache[*clusterv1.ManagedCluster]
+	Clusters           *hub.Cache[*clusterv1.ManagedCluster] // synced, and run by the caller
 	ProfileNamespace   string
-	MaxPendingClusters int
-	Fence              func() error
+	MaxPendingClusters int          // join requests are refused while this many clusters wait for acceptance
+	Fence              func() error // optional; an error stops a write or a publish
 	Metrics            *metrics.Metrics
 	Log                *slog.Logger
 }
 
 // A Service is the hub's side of the registration topics.
-type Service struct{ Config }
+type Service struct {
+	config Config
+	link   *link.Link
 
-// New returns a service that does nothing yet.
-func New(_ context.Context, config Config) (*Service, error) { return &Service{config}, nil }
+	// The cache of a resource that the hub does not serve stays empty.
+	serves     map[hub.Resource]bool
+	namespaces *hub.Cache[*metav1.PartialObjectMetadata]
+	leases     *hub.Cache[*coordinationv1.Lease]
+	addOns     *hub.Cache[*handlers.AddOn]
+	profiles   *hub.Cache[*inventory.ClusterProfile]
 
-// Serve waits until ctx ends.
-func (s *Service) Serve(ctx context.Context) error { <-ctx.Done(); return nil }
+	// Each lane has its own workers, so a heartbeat never waits behind a status.
+	clusterLane, leaseLane, addOnLane, profileLane, sendLane *queue.Queue
 
-// Up reports whether the service is ready.
-func (s *Service) Up() bool { return true }
+	clusterRequests *queue.Latest[*clusterRequest]
+	addOnRequests   *queue.Latest[*wire.Event]
+	refusals        *queue.Latest[*wire.Event]
+	waiting         waitingRoom
+	presences       presences
+	mirrors         mirrors
+}
 
-// Drain returns when queued writes are done.
-func (s *Service) Drain(context.Context) {}
+// New returns once its caches hold the hub's state. They run until ctx ends.
+// Nothing is written or published before Serve.
+func New(ctx context.Context, config Config) (*Service, error) {
+	lane := func(name string) *queue.Queue { return queue.New(name, config.Metrics, config.Log) }
+	s := &Service{
+		config:      config,
+		serves:      map[hub.Resource]bool{},
+		clusterLane: lane("clusters"), leaseLane: lane("leases"), addOnLane: lane("addons"),
+		profileLane: lane("profiles"), sendLane: lane("registration_out"),
 
-// HeardWorkAgent notes a stock work agent.
-func (s *Service) HeardWorkAgent(string) {}
+		clusterRequests: queue.NewLatest[*clusterRequest](),
+		addOnRequests:   queue.NewLatest[*wire.Event](),
+		refusals:        queue.NewLatest[*wire.Event](),
+		waiting:         waitingRoom{limit: config.MaxPendingClusters, names: map[string]bool{}},
+		presences:       presences{byCluster: map[string]presence{}},
+		mirrors:         mirrors{byCluster: map[string]map[wire.Kind]*mirror{}},
+	}
+	for _, optional := range []struct {
+		resource hub.Resource
+		without  string
+	}{
+		{hub.Namespaces, "no namespaces are created"},
+		{hub.Leases, "heartbeats renew no lease"},
+		{hub.AddOns, "add-ons are skipped"},
+		{hub.AddOnsV1beta1, "add-ons are not served in this version"},
+		{hub.Profiles, "ClusterProfiles are skipped"},
+		{hub.Events, "no Events are recorded"},
+	} {
+		if optional.resource == hub.AddOnsV1beta1 && !s.serves[hub.AddOns] {
+			continue
+		}
+		served, err := config.Client.Serves(ctx, optional.resource)
+		if err != nil {
+			return nil, fmt.Errorf("asking whether the hub serves %s: %w", optional.resource, err)
+		}
+		if s.serves[optional.resource] = served; !served {
+			config.Log.Info("the hub lacks a resource, so "+optional.without, "resource", optional.resource.String(), "version", optional.resource.Version)
+		}
+	}
+
+	var syncing sync.WaitGroup
+	s.namespaces = follow(ctx, s, &syncing, hub.Source[*metav1.PartialObjectMetadata]{Resource: hub.Namespaces})
+	s.leases = follow(ctx, s, &syncing, hub.Source[*coordinationv1.Lease]{Resource: hub.Leases, FieldSelector: "metadata.name=" + handlers.LeaseName})
+	s.addOns = follow(ctx, s, &syncing, hub.Source[*handlers.AddOn]{Resource: hub.AddOns})
+	s.profiles = follow(ctx, s, &syncing, hub.Source[*inventory.ClusterProfile]{Resource: hub.Profiles, Namespace: config.ProfileNamespace})
+	syncing.Wait()
+
+	config.Clusters.OnChange(s.seatCluster)
+	s.link = link.New(link.Config{
+		Name: "registrations", Broker: config.Broker, Source: config.Source, Fence: config.Fence,
+		Topics: wire.RegistrationTopics(config.Source),
+		Routes: s.routes(),
+		Known:  func(name string) bool { return s.ours(name) != nil },
+		OnUp:   s.linkUp,
+		OnDown: func() { s.presences.listen(time.Time{}) },
+	}, config.Metrics, config.Log)
+	return s, ctx.Err()
+}
+
+// object is a pointer to the Kubernetes type T.
+type object[T any] interface {
+	*T
+	hub.Object
+	metav1.Object
+}
+
+// follow returns a cache of source, and runs it if the hub serves the resource.
+func follow[T any, P object[T]](ctx context.Context, s *Service, syncing *sync.WaitGroup, source hub.Source[P]) *hub.Cache[P] {
+	source.Decode = func(data []byte) (P, error) {
+		decoded, err := hub.JSON[T](data)
+		P(decoded).SetManagedFields(nil)
+		return decoded, err
+	}
+	cache := hub.NewCache(s.config.Client, source)
+	if s.serves[source.Resource] {
+		go cache.Run(ctx)
+		syncing.Go(func() {
+			select {
+			case <-cache.Synced():
+			case <-ctx.Done():
+			}
+		})
+	}
+	return cache
+}
+
+// Serve connects to the broker and works until ctx ends. Only the leader calls it, and only once.
+func (s *Service) Serve(ctx context.Context) error {
+	s.config.Clusters.OnChange(s.countClusters())
+	s.config.Clusters.OnChange(s.clusterChanged)
+	s.namespaces.OnChange(s.namespaceChanged)
+	s.leases.OnChange(s.leaseChanged)
+	s.addOns.OnChange(s.addOnChanged)
+	s.profiles.OnChange(s.profileChanged)
+	if err := s.link.Open(ctx); err != nil {
+		return err
+	}
+	var lanes sync.WaitGroup
+	run := func(lane *queue.Queue, workers int, handle func(context.Context, queue.Key) error) {
+		lanes.Go(func() {
+			lane.Run(ctx, workers, func(ctx context.Context, key queue.Key) error {
+				if s.config.Fence != nil {
+					if err := s.config.Fence(); err != nil {
+						return err
+					}
+				}
+				return handle(ctx, key)
+			})
+		})
+	}
+	// Lanes share the hub's write slots in proportion to their workers.
+	run(s.clusterLane, hub.MaxWrites, s.syncCluster)
+	run(s.leaseLane, hub.MaxWrites, s.syncLease)
+	run(s.addOnLane, hub.MaxWrites, s.syncAddOn)
+	run(s.profileLane, hub.MaxWrites/2, s.syncProfile)
+	run(s.sendLane, 32, s.send)
+	lanes.Wait()
+	return nil
+}
+
+// Up reports whether events flow both ways.
+func (s *Service) Up() bool { return s.link.Up() }
+
+// Drain stops receiving, and returns when the queued writes are done or ctx ends.
+func (s *Service) Drain(ctx context.Context) {
+	s.link.StopReceiving()
+	s.presences.stop()
+	_ = wait.PollUntilContextCancel(ctx, 20*time.Millisecond, false, func(context.Context) (bool, error) {
+		return s.clusterLane.Load()+s.leaseLane.Load()+s.addOnLane.Load()+s.profileLane.Load() == 0, nil
+	})
+}
+
+// ours returns the named cluster if it has our label, and otherwise nil.
+func (s *Service) ours(name string) *clusterv1.ManagedCluster {
+	if cluster := s.config.Clusters.Get("", name); handlers.Ours(cluster, s.config.Source) {
+		return cluster
+	}
+	return nil
+}
+
+// served returns the named cluster if it is ours and accepted, and otherwise nil.
+func (s *Service) served(name string) *clusterv1.ManagedCluster {
+	if cluster := s.config.Clusters.Get("", name); handlers.Served(cluster, s.config.Source) {
+		return cluster
+	}
+	return nil
+}

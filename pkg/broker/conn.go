@@ -48,7 +48,8 @@ type Options struct {
 	// knows another's id can take over its connection.
 	Name          string
 	Subscriptions []string
-	Will          *paho.Publish // sent by the broker if the connection ends without Close
+	// Will is called before each attempt to connect. The broker sends its result if that connection ends without Close.
+	Will func() *paho.Publish
 	// ReceiveMaximum is how many messages the broker may have in flight to us.
 	// Mosquitto queues 1,000 more and silently drops the rest.
 	ReceiveMaximum uint16
@@ -148,7 +149,8 @@ func (c *Conn) completeConnect(packet *paho.Connect, _ *url.URL) (*paho.Connect,
 		MaximumPacketSize:  new(uint32(maxInboundPacket)),
 		RequestProblemInfo: true,
 	}
-	if will := c.options.Will; will != nil {
+	if c.options.Will != nil {
+		will := c.options.Will()
 		packet.WillMessage = &paho.WillMessage{Topic: will.Topic, Payload: will.Payload, QoS: 1}
 		packet.WillProperties = &paho.WillProperties{ContentType: will.Properties.ContentType, User: will.Properties.User}
 	}

@@ -60,7 +60,7 @@ func New(registry prometheus.Registerer) *Metrics {
 		Works:           gauge("works", "Works of served clusters: delivered, behind, refused or deleting.", "state"),
 		StuckDeletes:    gauge("stuck_deletes", "Works deleted over five minutes ago whose edge has not confirmed it.").WithLabelValues(),
 		Strays:          gauge("strays", "Works of this source that an edge holds and the hub does not.").WithLabelValues(),
-		Clusters:        gauge("clusters", "Clusters with our source label: pending, connected or offline.", "state"),
+		Clusters:        gauge("clusters", "Clusters with our source label: pending, connected, offline, or unmonitored if they have never sent a heartbeat.", "state"),
 		factory:         factory,
 	}
 }

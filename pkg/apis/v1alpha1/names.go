@@ -43,6 +43,13 @@ const (
 	ConditionConnected = "BridgeConnected"
 )
 
+// Reasons of ConditionConnected.
+const (
+	ReasonConnected    = "Connected"
+	ReasonDisconnected = "Disconnected"
+	ReasonNotAccepted  = "NotAccepted"
+)
+
 // Reasons of ConditionDelivered and ConditionFannedOut.
 const (
 	ReasonTooLarge              = "TooLarge"

@@ -1,0 +1,80 @@
+package handlers
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
+)
+
+// Limits on the conditions of a cluster or an add-on.
+const (
+	maxStoredConditions = 32
+	maxConditionMessage = 4096
+)
+
+// Parsing or adding a quantity such as 1e-999999999 takes minutes, here and in every other reader.
+var plainQuantity = regexp.MustCompile(`^"?[0-9]{1,19}(\.[0-9]{1,9})?([numkMGTPE]|[KMGTPE]i|[eE][+-]?[0-9]|[eE]\+?1[0-8])?"?$`)
+
+var boundedQuantities = json.WithUnmarshalers(json.UnmarshalFunc(func(text []byte, into *resource.Quantity) error {
+	if !plainQuantity.Match(text) {
+		return fmt.Errorf("%.40s is not a quantity of zero or more, with at most 19 digits", text)
+	}
+	return into.UnmarshalJSON(text)
+}))
+
+// DecodeObject reads the object in an edge's event. Only what fits the object's
+// Go type goes on to the hub, so the hub's other readers can decode it too.
+func DecodeObject[T any](payload []byte) (*T, error) {
+	if len(payload) > wire.MaxObjectBytes {
+		return nil, fmt.Errorf("%w: the object has %d bytes, and the limit is %d", wire.ErrOversize, len(payload), wire.MaxObjectBytes)
+	}
+	object := new(T)
+	if err := json.Unmarshal(payload, object, boundedQuantities); err != nil {
+		return nil, fmt.Errorf("%w: %.300s", wire.ErrMalformed, err.Error())
+	}
+	return object, nil
+}
+
+// checkEdgeConditions validates conditions as the API server's own types do. A CRD need not.
+func checkEdgeConditions(conditions []metav1.Condition) error {
+	if len(conditions) > maxStoredConditions {
+		return fmt.Errorf("%w: %d conditions, and the limit is %d", wire.ErrOversize, len(conditions), maxStoredConditions)
+	}
+	for _, condition := range conditions {
+		if len(condition.Message) > maxConditionMessage {
+			return fmt.Errorf("%w: the message of condition %.80q is over %d bytes", wire.ErrOversize, condition.Type, maxConditionMessage)
+		}
+		// Go writes the years around 0 and 9999 in a form that it cannot read back.
+		if year := condition.LastTransitionTime.UTC().Year(); year < 1 || year > 9000 {
+			return fmt.Errorf("%w: condition %.80q changed in the year %d", wire.ErrMalformed, condition.Type, year)
+		}
+	}
+	return invalidFields(metavalidation.ValidateConditions(conditions, field.NewPath("status", "conditions")))
+}
+
+func invalidFields(problems field.ErrorList) error {
+	if len(problems) == 0 {
+		return nil
+	}
+	return fmt.Errorf("%w: %.500s", wire.ErrMalformed, problems[0].Error())
+}
+
+// WithConditions returns a copy of conditions with updates set. Those whose status changes get the time now.
+func WithConditions(conditions []metav1.Condition, now time.Time, updates ...metav1.Condition) []metav1.Condition {
+	conditions = slices.Clone(conditions)
+	for _, update := range updates {
+		update.LastTransitionTime = metav1.NewTime(now).Rfc3339Copy()
+		meta.SetStatusCondition(&conditions, update)
+	}
+	return conditions
+}

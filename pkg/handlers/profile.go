@@ -1,0 +1,71 @@
+package handlers
+
+import (
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterv1 "open-cluster-management.io/api/cluster/v1"
+	clusterv1beta2 "open-cluster-management.io/api/cluster/v1beta2"
+	inventory "sigs.k8s.io/cluster-inventory-api/apis/v1alpha1"
+
+	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
+)
+
+// ProfileManager is the cluster manager of the bridge's ClusterProfiles. OCM deletes unexpected ones under its own name.
+const ProfileManager = "ocm-mqtt-bridge"
+
+// WantedProfile returns what the profile of a cluster should be: nil for none, and
+// profile itself to leave it alone. Either argument may be nil.
+//
+// The manager's name, which is immutable, says whether a profile is a bridge's.
+// The cluster's label says which bridge keeps it, and its own label which one deletes it.
+func WantedProfile(profile *inventory.ClusterProfile, cluster *clusterv1.ManagedCluster, source, namespace string, now time.Time) *inventory.ClusterProfile {
+	switch {
+	case profile == nil && (!Served(cluster, source) || cluster.DeletionTimestamp != nil):
+		return nil
+	case profile == nil:
+		profile = &inventory.ClusterProfile{
+			TypeMeta:   metav1.TypeMeta{APIVersion: inventory.GroupVersion.String(), Kind: "ClusterProfile"},
+			ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: cluster.Name},
+			Spec:       inventory.ClusterProfileSpec{ClusterManager: inventory.ClusterManager{Name: ProfileManager}},
+		}
+	case profile.Spec.ClusterManager.Name != ProfileManager, profile.DeletionTimestamp != nil:
+		return profile
+	case !Ours(cluster, source) && profile.Labels[v1alpha1.SourceLabel] == source:
+		return nil
+	case !Ours(cluster, source):
+		return profile
+	}
+
+	wanted := profile.DeepCopy()
+	wanted.Spec.DisplayName = cluster.Name
+	metav1.SetMetaDataLabel(&wanted.ObjectMeta, inventory.LabelClusterManagerKey, ProfileManager)
+	wanted.Labels[v1alpha1.SourceLabel] = source
+	wanted.Labels[clusterv1.ClusterNameLabelKey] = cluster.Name
+	delete(wanted.Labels, inventory.LabelClusterSetKey)
+	if set := cluster.Labels[clusterv1beta2.ClusterSetLabel]; set != "" {
+		wanted.Labels[inventory.LabelClusterSetKey] = set
+	}
+
+	status := &wanted.Status
+	status.Version.Kubernetes = cluster.Status.Version.Kubernetes
+	status.Properties = nil
+	for _, claim := range cluster.Status.ClusterClaims {
+		if ValidClaim(claim) && !slices.ContainsFunc(status.Properties, func(p inventory.Property) bool { return p.Name == claim.Name }) {
+			status.Properties = append(status.Properties, inventory.Property{Name: claim.Name, Value: claim.Value})
+		}
+	}
+	for _, names := range []struct{ from, to string }{
+		{clusterv1.ManagedClusterConditionAvailable, inventory.ClusterConditionControlPlaneHealthy},
+		{clusterv1.ManagedClusterConditionJoined, "Joined"},
+	} {
+		if c := meta.FindStatusCondition(cluster.Status.Conditions, names.from); c != nil {
+			status.Conditions = WithConditions(status.Conditions, now, metav1.Condition{Type: names.to, Status: c.Status, Reason: c.Reason, Message: c.Message})
+		} else {
+			meta.RemoveStatusCondition(&status.Conditions, names.to)
+		}
+	}
+	return wanted
+}
