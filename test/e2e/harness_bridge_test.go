@@ -119,3 +119,9 @@ func (f *fleet) command(args ...string) (output string, code int) {
 	must(f.t, err)
 	return string(out), 0
 }
+
+// probe returns an error unless a path such as /readyz answers 200.
+func (d *daemon) probe(path string) error {
+	_, err := testbed.Get(d.f.ctx, "http://"+d.addr+path)
+	return err
+}

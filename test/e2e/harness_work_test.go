@@ -157,3 +157,15 @@ func (w *work) awaitGone() {
 		return expect(object.UID != w.uid, "it has the finalizers %v and the conditions %v", object.Finalizers, object.Status.Conditions)
 	})
 }
+
+func orphanAll(w *workv1.ManifestWork) {
+	w.Spec.DeleteOption = &workv1.DeleteOption{PropagationPolicy: workv1.DeletePropagationPolicyTypeOrphan}
+}
+
+// completesAtOnce makes the workload count as a finished Job as soon as it exists.
+func completesAtOnce(w *workv1.ManifestWork) {
+	w.Spec.ManifestConfigs = []workv1.ManifestConfigOption{{
+		ResourceIdentifier: workv1.ResourceIdentifier{Resource: "configmaps", Namespace: w.Namespace, Name: w.Name},
+		ConditionRules:     []workv1.ConditionRule{{Condition: workv1.ManifestComplete, Type: workv1.CelConditionExpressionsType, CelExpressions: []string{"true"}}},
+	}}
+}
