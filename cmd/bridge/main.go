@@ -31,7 +31,8 @@ func rootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
 		return fmt.Errorf("%w: see %s --help", err, command.CommandPath())
 	})
-	root.AddCommand(agentCommand(), runCommand())
-	root.AddCommand(agentCommand(), certsCommand(), enrollCommand(), prepareEdgeCommand(), statusCommand(), acceptCommand(), releaseCommand(), versionCommand())
+	root.AddCommand(runCommand(), agentCommand())
+	root.AddCommand(certsCommand(), enrollCommand(), prepareEdgeCommand(), statusCommand(), acceptCommand(), releaseCommand(), doctorCommand(), versionCommand())
+	useInstalledName(root)
 	return root
 }

@@ -21,8 +21,9 @@ func releaseCommand() *cobra.Command {
 
 It un-accepts the cluster and drops the bridge's finalizers, so that deletes on the
 hub finish without the edge. It deletes nothing itself, and first shows its plan.`,
-		Example: `  bridge release edge1
-  kubectl delete managedcluster edge1`,
+		Example: `  kubectl delete managedcluster edge1 --wait=false
+  bridge release edge1
+  kubectl delete namespace edge1`,
 		Args:              clusterArgs(1, 1),
 		ValidArgsFunction: kube.completeClusters,
 		RunE: func(command *cobra.Command, args []string) error {
@@ -39,7 +40,7 @@ hub finish without the edge. It deletes nothing itself, and first shows its plan
 				fmt.Fprintln(out, name, "is already released.")
 				return nil
 			}
-			fmt.Fprintf(out, "This will:\n  %s\nWhatever runs on the edge stays there.\n", strings.Join(release.Steps, "\n  "))
+			fmt.Fprintf(out, "This will:\n  %s\nNothing is removed from the edge.\n", strings.Join(release.Steps, "\n  "))
 			if release.Connected {
 				fmt.Fprintln(out, "Warning:", name, "is connected, so it does not seem to be gone.")
 			}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/hub"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
 )
 
 // A Release gives up on an edge: the hub no longer waits for it to confirm deletes.
@@ -116,7 +117,7 @@ func (r *Release) dropFinalizers(ctx context.Context) (dropped bool, err error) 
 				if current == nil || !slices.Contains(current.Finalizers, holder.finalizer) {
 					return nil
 				}
-				return hub.SetFinalizers(current, slices.DeleteFunc(slices.Clone(current.Finalizers), func(f string) bool { return f == holder.finalizer }))
+				return hub.SetFinalizers(current, handlers.Without(current.Finalizers, holder.finalizer))
 			})
 			// The next round sees whatever we lost a race with.
 			if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) && !errors.Is(err, hub.ErrBehind) {

@@ -35,6 +35,7 @@ type Rollout struct {
 	Name     string `json:"name"`     // with its namespace
 	Revision int64  `json:"revision"` // 0 if the template does not exist
 	Counts
+	Problem string `json:"problem,omitempty"` // why its cluster selector has no effect
 }
 
 // Counts are of works by their State.
@@ -130,6 +131,12 @@ func (v *View) Report(now time.Time) Report {
 	}
 	report := Report{Clusters: []Cluster{}, Templates: []Rollout{}}
 	rollouts := map[string]*Rollout{}
+	for _, template := range v.templates.All() {
+		if fannedOut := template.condition(v1alpha1.ConditionFannedOut); v.only == "" && fannedOut.Status == metav1.ConditionFalse {
+			name := template.Namespace + "/" + template.Name
+			rollouts[name] = &Rollout{Name: name, Revision: template.Generation, Problem: printable(fannedOut.Message)}
+		}
+	}
 	for _, cluster := range clusters {
 		row := Cluster{
 			Name: cluster.Name, Source: cluster.source(), Accepted: cluster.Spec.HubAcceptsClient,

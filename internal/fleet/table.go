@@ -43,13 +43,13 @@ func (r Report) Table(now time.Time) []byte {
 			fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", w.Name, cmp.Or(w.Template, "-"), w.State, cmp.Or(w.Reason, "-"))
 		}
 	} else if len(r.Templates) > 0 {
-		fmt.Fprintln(table, "\nTEMPLATE\tREVISION\t"+countsHeader)
+		fmt.Fprintln(table, "\nTEMPLATE\tREVISION\t"+countsHeader+"\tPROBLEM")
 		for _, t := range r.Templates {
 			revision := "missing"
 			if t.Revision > 0 {
 				revision = strconv.FormatInt(t.Revision, 10)
 			}
-			fmt.Fprintf(table, "%s\t%s\t%s\n", t.Name, revision, t.cells())
+			fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", t.Name, revision, t.cells(), cmp.Or(t.Problem, "-"))
 		}
 	}
 	_ = table.Flush() // a buffer takes everything

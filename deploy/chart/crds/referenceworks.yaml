@@ -1,0 +1,1 @@
+../../crds/work.open-cluster-management.io_referenceworks.yaml

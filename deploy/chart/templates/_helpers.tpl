@@ -1,0 +1,52 @@
+{{- define "bridge.labels" -}}
+{app.kubernetes.io/name: ocm-bridge, app.kubernetes.io/instance: {{ quote .Release.Name }}}
+{{- end }}
+
+{{- define "mosquitto.labels" -}}
+{app.kubernetes.io/name: mosquitto, app.kubernetes.io/instance: {{ quote .Release.Name }}}
+{{- end }}
+
+{{/* The flags that bridge run and bridge doctor share, one a line. */}}
+{{- define "bridge.flags" -}}
+{{- if not .Values.mosquitto.enabled -}}
+--broker={{ required "set broker.url, since mosquitto.enabled is false" .Values.broker.url }}
+{{- else if .Values.broker.url -}}
+{{ fail "set mosquitto.enabled=false to use broker.url" }}
+{{- else -}}
+--broker=mqtts://mosquitto:8883
+{{- end }}
+{{- range $flag, $key := .Values.broker.keys }}{{ if and $key $.Values.broker.secret }}
+--{{ $flag }}-file=/etc/broker/{{ $key }}
+{{- end }}{{ end }}
+{{- with .Values.broker.username }}
+--username={{ . }}
+{{- end }}
+--source-id={{ .Values.sourceID }}
+{{- range .Values.templateNamespaces }}
+--template-namespace={{ . }}
+{{- end }}
+--profile-namespace={{ .Values.profileNamespace }}
+--leader-elect
+--leader-elect-namespace={{ .Release.Namespace }}
+{{- range .Values.extraArgs }}
+{{ . }}
+{{- end }}
+{{- end }}
+
+{{- define "pod" -}}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  fsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+nodeSelector: {{ toJson .Values.nodeSelector }}
+tolerations: {{ toJson .Values.tolerations }}
+{{- end }}
+
+{{- define "container" -}}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end }}

@@ -1,0 +1,71 @@
+{{- if .Values.mosquitto.enabled }}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: mosquitto
+  labels: {{ include "mosquitto.labels" . }}
+data:
+  {{- range list "mosquitto.conf" "run.sh" }}
+  {{ . }}: |
+    {{- $.Files.Get (print "mosquitto/" .) | trim | nindent 4 }}
+  {{- end }}
+  acl: |
+    {{- .Files.Get "mosquitto/acl" | trim | nindent 4 }}
+    {{- range .Values.mosquitto.revoked }}
+    user {{ . }}
+    topic deny #
+    {{- end }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: mosquitto
+  labels: {{ include "mosquitto.labels" . }}
+spec:
+  # Mosquitto does not cluster: clients of two pods would not hear each other.
+  replicas: 1
+  strategy: {type: Recreate}
+  selector:
+    matchLabels: {{ include "mosquitto.labels" . }}
+  template:
+    metadata:
+      labels: {{ include "mosquitto.labels" . }}
+    spec:
+      automountServiceAccountToken: false
+      {{- include "pod" . | nindent 6 }}
+      containers:
+        - name: mosquitto
+          image: {{ quote .Values.mosquitto.image }}
+          command: [sh, /mosquitto/config/run.sh]
+          ports:
+            - {name: mqtts, containerPort: 8883}
+          readinessProbe:
+            tcpSocket: {port: mqtts}
+          livenessProbe:
+            tcpSocket: {port: mqtts}
+            periodSeconds: 30
+            timeoutSeconds: 10
+          resources: {{ toJson .Values.mosquitto.resources }}
+          {{- include "container" . | nindent 10 }}
+          volumeMounts:
+            - {name: config, mountPath: /mosquitto/config, readOnly: true}
+            - {name: certs, mountPath: /mosquitto/certs, readOnly: true}
+      volumes:
+        - name: config
+          configMap: {name: mosquitto, defaultMode: 0440}
+        - name: certs
+          secret: {secretName: {{ quote .Values.mosquitto.secret }}, defaultMode: 0440}
+---
+# bridge certs puts this name in the broker's certificate.
+apiVersion: v1
+kind: Service
+metadata:
+  name: mosquitto
+  labels: {{ include "mosquitto.labels" . }}
+  annotations: {{ toJson .Values.mosquitto.service.annotations }}
+spec:
+  type: {{ .Values.mosquitto.service.type }}
+  selector: {{ include "mosquitto.labels" . }}
+  ports:
+    - {name: mqtts, port: 8883, targetPort: mqtts}
+{{- end }}

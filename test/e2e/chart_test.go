@@ -1,0 +1,104 @@
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/yaml"
+
+	"github.com/ocm-mqtt-bridge/bridge/internal/engine"
+)
+
+// chartRoles returns the Roles and ClusterRoles that the chart renders.
+func chartRoles(t *testing.T, flags ...string) (roles []rbacv1.Role) {
+	t.Helper()
+	rendered := runProgram(t, "", "helm", append([]string{"template", releaseName, chartDir}, flags...)...)
+	for decoder := yaml.NewYAMLToJSONDecoder(strings.NewReader(rendered)); ; {
+		var role rbacv1.Role
+		err := decoder.Decode(&role)
+		if errors.Is(err, io.EOF) {
+			return roles
+		}
+		must(t, err)
+		if len(role.Rules) > 0 {
+			roles = append(roles, role)
+		}
+	}
+}
+
+func TestTheChartGrantsWhatTheBridgeNeedsAndNoMore(t *testing.T) {
+	needsPrograms(t, "helm")
+	t.Parallel()
+	right := func(namespace, verb, group, resource, name string) string {
+		return fmt.Sprintf("%s %s.%s %q in %q", verb, strings.TrimSuffix(resource, "/"), group, name, namespace)
+	}
+	config := engine.Defaults()
+	config.LeaderElectionNamespace, config.TemplateNamespaces = "home", []string{"a", "b"}
+	// Only OCM's webhook asks for this one, so the bridge cannot require it.
+	needed := sets.New(right("", "create", "cluster.open-cluster-management.io", "managedclustersets/join", "default"))
+	for _, need := range engine.Needs(config) {
+		for _, verb := range need.Verbs {
+			needed.Insert(right(need.Namespace, verb, need.Resource.Group, need.Resource.Resource+"/"+need.Subresource, ""))
+		}
+	}
+	granted := sets.New[string]()
+	for _, role := range chartRoles(t, "--namespace", "home", "--set", "templateNamespaces={a,b}") {
+		for _, rule := range role.Rules {
+			for _, resource := range rule.Resources {
+				for _, verb := range rule.Verbs {
+					granted.Insert(right(role.Namespace, verb, strings.Join(rule.APIGroups, ","), resource, strings.Join(rule.ResourceNames, ",")))
+				}
+			}
+		}
+	}
+	if !granted.Equal(needed) {
+		t.Errorf("missing: %v\nexcess: %v", sets.List(needed.Difference(granted)), sets.List(granted.Difference(needed)))
+	}
+}
+
+func TestTheChartRefusesValuesThatCannotWork(t *testing.T) {
+	needsPrograms(t, "helm")
+	t.Parallel()
+	for value, want := range map[string]string{
+		"mosquitto.enabled=false":  "set broker.url",
+		"broker.url=mqtts://other": "set mosquitto.enabled=false",
+		"sourceId=typo":            "sourceId",
+		"mosquitto.revoked={a b}":  "revoked",
+	} {
+		out, err := exec.CommandContext(t.Context(), "helm", "template", chartDir, "--set", value).CombinedOutput()
+		if err == nil || !strings.Contains(string(out), want) {
+			t.Errorf("%s gave %v, and no word of %q:\n%.600s", value, err, want, out)
+		}
+	}
+}
+
+func TestTheChartUpgradesToAnotherBrokerAndUninstallsWithoutLoss(t *testing.T) {
+	in := install(t)
+	in.helm("--set", "mosquitto.enabled=false,broker.url=wss://broker.example,broker.username=me,broker.keys.password=word,broker.keys.cert=,broker.keys.key=")
+	deployments, err := in.hub.Kube.AppsV1().Deployments(in.namespace).List(in.ctx, metav1.ListOptions{})
+	must(t, err)
+	args := deployments.Items[0].Spec.Template.Spec.Containers[0].Args
+	want := []string{"--broker=wss://broker.example", "--ca-file=/etc/broker/ca.crt", "--password-file=/etc/broker/word", "--username=me"}
+	if len(deployments.Items) != 1 || !slices.Equal(args[2:6], want) {
+		t.Errorf("there are %d Deployments, and the first has the arguments %v", len(deployments.Items), args)
+	}
+	if rendered := runProgram(t, "", "helm", "template", chartDir, "--set", "serviceMonitor.enabled=true,serviceMonitor.labels.team=x"); !strings.Contains(rendered, `"team":"x"`) {
+		t.Error("there is no labelled ServiceMonitor")
+	}
+
+	runProgram(t, "", "helm", "uninstall", releaseName, "--kubeconfig", in.hub.Kubeconfig, "--namespace", in.namespace)
+	for _, name := range []string{in.source + "-templates", in.source + "-inventory"} {
+		namespace, err := in.hub.Kube.CoreV1().Namespaces().Get(in.ctx, name, metav1.GetOptions{})
+		if err != nil || namespace.DeletionTimestamp != nil {
+			t.Errorf("the namespace %s was deleted (%v)", name, err)
+		}
+	}
+}
