@@ -33,6 +33,8 @@ type elector struct {
 	log       *slog.Logger
 }
 
+func leaderLease(source string) string { return "ocm-bridge-" + source }
+
 func newElector(config Config) (*elector, error) {
 	// A client of its own, so that a backlog of statuses cannot delay a renewal.
 	hubConfig := rest.CopyConfig(config.Hub)
@@ -43,7 +45,7 @@ func newElector(config Config) (*elector, error) {
 	}
 	host, err := os.Hostname()
 	return &elector{log: config.Log, Interface: &resourcelock.LeaseLock{
-		LeaseMeta:  metav1.ObjectMeta{Namespace: config.LeaderElectionNamespace, Name: "ocm-bridge-" + config.Source},
+		LeaseMeta:  metav1.ObjectMeta{Namespace: config.LeaderElectionNamespace, Name: leaderLease(config.Source)},
 		Client:     client,
 		LockConfig: resourcelock.ResourceLockConfig{Identity: host + "_" + rand.Text()[:8]},
 	}}, err

@@ -32,7 +32,9 @@ func Needs(config Config) []hub.Access {
 			hub.Access{Resource: hub.Templates, Namespace: namespace, Subresource: "status", Verbs: []string{"patch"}})
 	}
 	if namespace := config.LeaderElectionNamespace; namespace != "" {
-		needs = append(needs, hub.Access{Resource: hub.Leases, Namespace: namespace, Verbs: []string{"get", "create", "update"}})
+		needs = append(needs,
+			hub.Access{Resource: hub.Leases, Namespace: namespace, Name: leaderLease(config.Source), Verbs: []string{"get", "update"}},
+			hub.Access{Resource: hub.Leases, Namespace: namespace, Verbs: []string{"create"}})
 	}
 	return append(needs, registration.Needs(config.ProfileNamespace)...)
 }

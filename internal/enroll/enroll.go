@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -95,9 +94,6 @@ func brokerHost(ca *pki.CA, url string) (string, error) {
 	}
 	endpoint, err := broker.Config{URL: url}.Endpoint()
 	if err != nil {
-		return "", err
-	}
-	if _, err := net.LookupPort("tcp", endpoint.Port()); err != nil {
 		return "", err
 	}
 	// A broker that the user runs may have a certificate that we have never seen.

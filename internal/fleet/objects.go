@@ -4,6 +4,7 @@ package fleet
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -78,6 +79,9 @@ func decode(data []byte) (*object, error) {
 	return o, err
 }
 
+// byName starts the only field selector that we use.
+const byName = "metadata.name="
+
 type cache = hub.Cache[*object]
 
 // follow keeps a cache of each source current until ctx ends, and returns them
@@ -97,7 +101,8 @@ func follow(ctx context.Context, client *hub.Client, sources ...hub.Source[*obje
 		} else if !served {
 			continue
 		}
-		need := hub.Access{Resource: source.Resource, Namespace: source.Namespace, Verbs: []string{"list", "watch"}}
+		name := strings.TrimPrefix(source.FieldSelector, byName)
+		need := hub.Access{Resource: source.Resource, Namespace: source.Namespace, Name: name, Verbs: []string{"list", "watch"}}
 		if denied, err := client.Denied(ctx, []hub.Access{need}); err != nil {
 			return nil, err
 		} else if len(denied) > 0 {

@@ -48,7 +48,7 @@ func PlanRelease(ctx context.Context, client *hub.Client, name string) (*Release
 	caches, err := follow(ctx, client,
 		hub.Source[*object]{Resource: hub.Works, Namespace: name},
 		hub.Source[*object]{Resource: hub.References, Namespace: name},
-		hub.Source[*object]{Resource: hub.Clusters, FieldSelector: "metadata.name=" + name})
+		hub.Source[*object]{Resource: hub.Clusters, FieldSelector: byName + name})
 	if err != nil {
 		return nil, err
 	}

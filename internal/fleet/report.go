@@ -11,6 +11,7 @@ import (
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/hub"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
 )
 
 // A Report is the state of the fleet at one moment. Its text is safe to print.
@@ -83,10 +84,10 @@ func Watch(ctx context.Context, client *hub.Client, cluster, source string) (*Vi
 		if _, err := getCluster(ctx, client, cluster); err != nil {
 			return nil, err
 		}
-		clusters = hub.Source[*object]{Resource: hub.Clusters, FieldSelector: "metadata.name=" + cluster}
+		clusters = hub.Source[*object]{Resource: hub.Clusters, FieldSelector: byName + cluster}
 	}
 	caches, err := follow(ctx, client, clusters,
-		hub.Source[*object]{Resource: hub.Leases, Namespace: cluster, FieldSelector: "metadata.name=" + leaseName},
+		hub.Source[*object]{Resource: hub.Leases, Namespace: cluster, FieldSelector: byName + handlers.LeaseName},
 		hub.Source[*object]{Resource: hub.Works, Namespace: cluster},
 		hub.Source[*object]{Resource: hub.References, Namespace: cluster},
 		hub.Source[*object]{Resource: hub.Templates})
@@ -99,8 +100,6 @@ func Watch(ctx context.Context, client *hub.Client, cluster, source string) (*Vi
 	}
 	return v, nil
 }
-
-const leaseName = "managed-cluster-lease"
 
 func labelled(source string) hub.Source[*object] {
 	selector := v1alpha1.SourceLabel
@@ -142,7 +141,7 @@ func (v *View) Report(now time.Time) Report {
 			Name: cluster.Name, Source: cluster.source(), Accepted: cluster.Spec.HubAcceptsClient,
 			Connected: cmp.Or(cluster.condition(v1alpha1.ConditionConnected).Status, metav1.ConditionUnknown),
 		}
-		if lease := v.leases.Get(cluster.Name, leaseName); lease != nil {
+		if lease := v.leases.Get(cluster.Name, handlers.LeaseName); lease != nil {
 			row.LastSeen = lease.Spec.RenewTime
 		}
 		for _, work := range sortedByName(append(v.works.In(cluster.Name), v.references.In(cluster.Name)...)) {

@@ -10,6 +10,7 @@ import (
 	workv1 "open-cluster-management.io/api/work/v1"
 
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
 )
 
 // A State is how far a work has come.
@@ -21,10 +22,8 @@ const (
 	Behind   State = "Behind"   // it has yet to
 	Failed   State = "Failed"   // the bridge cannot send it, or the edge cannot apply it
 	Deleting State = "Deleting" // it waits for the edge to confirm the delete
-	Stuck    State = "Stuck"    // and has done so for over stuckAfter
+	Stuck    State = "Stuck"    // and has done so for over handlers.StuckAfter
 )
-
-const stuckAfter = 5 * time.Minute
 
 // judge gives the state of a work, or of a reference and its template, and the reason for it.
 func judge(cluster, work, template *object, now time.Time) (State, string) {
@@ -48,7 +47,7 @@ func judge(cluster, work, template *object, now time.Time) (State, string) {
 	switch {
 	case work.terminating():
 		state := Deleting
-		if now.Sub(work.DeletedAt) > stuckAfter {
+		if now.Sub(work.DeletedAt) > handlers.StuckAfter {
 			state = Stuck
 		}
 		if !held {

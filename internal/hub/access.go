@@ -16,6 +16,7 @@ type Access struct {
 	Resource    Resource
 	Subresource string
 	Namespace   string // empty for all
+	Name        string // empty for all
 	Verbs       []string
 }
 
@@ -23,6 +24,9 @@ func (a Access) String() string {
 	target := a.Resource.String()
 	if a.Subresource != "" {
 		target += "/" + a.Subresource
+	}
+	if a.Name != "" {
+		target += " named " + a.Name
 	}
 	if a.Namespace != "" {
 		target += " in namespace " + a.Namespace
@@ -60,7 +64,7 @@ func (c *Client) allowed(ctx context.Context, need Access, verb string) (bool, e
 	question, err := jsonv1.Marshal(authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{
 		ResourceAttributes: &authorizationv1.ResourceAttributes{
 			Verb: verb, Group: need.Resource.Group, Resource: need.Resource.Resource,
-			Subresource: need.Subresource, Namespace: need.Namespace,
+			Subresource: need.Subresource, Namespace: need.Namespace, Name: need.Name,
 		},
 	}})
 	if err != nil {

@@ -1,38 +1,17 @@
 package e2e
 
 import (
-	"errors"
 	"fmt"
-	"io"
 	"os/exec"
 	"slices"
 	"strings"
 	"testing"
 
-	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/apimachinery/pkg/util/yaml"
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/engine"
 )
-
-// chartRoles returns the Roles and ClusterRoles that the chart renders.
-func chartRoles(t *testing.T, flags ...string) (roles []rbacv1.Role) {
-	t.Helper()
-	rendered := runProgram(t, "", "helm", append([]string{"template", releaseName, chartDir}, flags...)...)
-	for decoder := yaml.NewYAMLToJSONDecoder(strings.NewReader(rendered)); ; {
-		var role rbacv1.Role
-		err := decoder.Decode(&role)
-		if errors.Is(err, io.EOF) {
-			return roles
-		}
-		must(t, err)
-		if len(role.Rules) > 0 {
-			roles = append(roles, role)
-		}
-	}
-}
 
 func TestTheChartGrantsWhatTheBridgeNeedsAndNoMore(t *testing.T) {
 	needsPrograms(t, "helm")
@@ -46,11 +25,13 @@ func TestTheChartGrantsWhatTheBridgeNeedsAndNoMore(t *testing.T) {
 	needed := sets.New(right("", "create", "cluster.open-cluster-management.io", "managedclustersets/join", "default"))
 	for _, need := range engine.Needs(config) {
 		for _, verb := range need.Verbs {
-			needed.Insert(right(need.Namespace, verb, need.Resource.Group, need.Resource.Resource+"/"+need.Subresource, ""))
+			needed.Insert(right(need.Namespace, verb, need.Resource.Group, need.Resource.Resource+"/"+need.Subresource, need.Name))
 		}
 	}
 	granted := sets.New[string]()
-	for _, role := range chartRoles(t, "--namespace", "home", "--set", "templateNamespaces={a,b}") {
+	roles, err := chartRoles(t.Context(), "--namespace", "home", "--set", "templateNamespaces={a,b}")
+	must(t, err)
+	for _, role := range roles {
 		for _, rule := range role.Rules {
 			for _, resource := range rule.Resources {
 				for _, verb := range rule.Verbs {

@@ -22,7 +22,7 @@ type daemon struct {
 
 // runArgs is `bridge run` for this fleet. Of two flags with one name, the later wins.
 func (f *fleet) runArgs(flags ...string) []string {
-	return append([]string{"run", "--kubeconfig", f.hub.Kubeconfig, "--broker", f.broker.URL, "--source-id", f.source}, flags...)
+	return append([]string{"run", "--kubeconfig", f.hub.bridgeKubeconfig, "--broker", f.broker.URL, "--source-id", f.source}, flags...)
 }
 
 // startBridge starts `bridge run` and waits until it is ready.

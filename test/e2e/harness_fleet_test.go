@@ -26,6 +26,8 @@ type hub struct {
 	works    func(namespace string) workclient.ManifestWorkInterface
 	clusters clusterclient.ManagedClusterInterface
 	dynamic  *dynamic.DynamicClient
+
+	bridgeKubeconfig string // has only the chart's rights
 }
 
 func startHub(ctx context.Context, options testbed.HubOptions) (*hub, error) {
@@ -33,11 +35,18 @@ func startHub(ctx context.Context, options testbed.HubOptions) (*hub, error) {
 	if err != nil {
 		return nil, err
 	}
+	account, err := chartAccount(ctx, server)
+	if err != nil {
+		server.Stop()
+		return nil, err
+	}
 	return &hub{
 		Hub:      server,
 		works:    workclient.NewForConfigOrDie(server.Config).ManifestWorks,
 		clusters: clusterclient.NewForConfigOrDie(server.Config).ManagedClusters(),
 		dynamic:  dynamic.NewForConfigOrDie(server.Config),
+
+		bridgeKubeconfig: account,
 	}, nil
 }
 

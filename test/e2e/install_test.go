@@ -125,7 +125,7 @@ func TestEnrollRefusesWhatCannotWorkAndLeavesNothingBehind(t *testing.T) {
 		{name, "--image=", "give --image"},
 		{name, "--broker=", "give --broker"},
 		{name, "--broker=mqtt://mqtt.example.com", "mqtts://HOST:PORT"},
-		{name, "--broker=mqtts://mqtt.example.com:99999", "invalid port"},
+		{name, "--broker=mqtts://mqtt.example.com:99999", "SCHEME://HOST:PORT"},
 		{name, "--broker=mqtts://unknown.example.com", "bridge certs --host unknown.example.com"},
 		{name, "--source-id=A", "--source-id"},
 		{name, "--lifetime=-1h", "--lifetime"},

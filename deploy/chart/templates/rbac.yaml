@@ -49,9 +49,14 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [list, watch, create]
+  # By name, so that it cannot touch the leases of nodes and controllers.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [list, watch, create, patch]
+    resourceNames: [managed-cluster-lease]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
 
 {{- range .Values.templateNamespaces }}
 {{ include "bridge.binding" (set $role "metadata" (dict "name" (print $name ":templates") "namespace" .)) }}
@@ -80,4 +85,8 @@ rules:
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [get, create, update]
+    resourceNames: [ocm-bridge-{{ .Values.sourceID }}]
+    verbs: [get, update]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
