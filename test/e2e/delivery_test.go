@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"testing"
 	"time"
@@ -62,13 +63,16 @@ func TestSilentClusterCostsLittleDelaysNobodyAndKeepsItsFinalizers(t *testing.T)
 	}
 	other.createWork("web", "v1").awaitApplied()
 
-	// A probe asks for everything. From the first one on, the works are no longer repeated.
+	// After a round or two of repeats only probes are left: a question for everything, and one spec or delete.
 	probe := func(m message) bool { return isStatusRequest(m) && m.dropped && len(hashesOf(t, m)) == 0 }
-	probing := silent.await("the bridge probes", probe).at
-	silent.await("it probes again", probe, since(probing))
-	if sent := silent.messages(toEdge, since(probing)); len(sent) > 6 {
-		t.Errorf("between two probes, a silent cluster with %d works got %d messages", count, len(sent))
-	}
+	eventually(t, "the works are no longer repeated", func() error {
+		probes := silent.messages(probe)
+		if len(probes) < 2 {
+			return errors.New("there have not been two probes")
+		}
+		sent := silent.messages(toEdge, since(probes[len(probes)-2].at))
+		return expect(len(sent) <= 4, "since the last probe but one, %d messages were sent", len(sent))
+	})
 	if len(doomed.get().Finalizers) != 1 || bridge.metric("works", "state=deleting") != 1 || bridge.metric("works", "state=behind") != count {
 		t.Errorf("the delete was released, or the metrics hide the backlog")
 	}

@@ -139,16 +139,25 @@ func TestOrphanPolicyOnACompletedWorkKeepsItsWorkload(t *testing.T) {
 			f.startBridge()
 			edge := f.addEdge()
 			job := edge.createWork("job", "v1", completesAtOnce)
+			cleaned := edge.createWork("cleaned", "v1", completesAtOnce)
 			job.awaitCondition(workv1.WorkComplete, metav1.ConditionTrue)
+			cleaned.awaitCondition(workv1.WorkComplete, metav1.ConditionTrue)
+			edge.removeByHand("cleaned")
+			cleaned.awaitCondition(workv1.WorkAvailable, metav1.ConditionFalse)
 			if restart {
 				edge.kill()
 			}
 			job.update(orphanAll).delete()
+			cleaned.update(orphanAll).delete()
 			if restart {
 				edge.connect()
 			}
 			job.awaitGone()
-			edge.requireRemoved()
+			cleaned.awaitGone()
+			edge.requireRemoved("cleaned")
+			if edge.workload("cleaned") != nil {
+				t.Error("the work that was cleaned up ran again")
+			}
 		})
 	}
 }
