@@ -129,7 +129,7 @@ func (a *Agent) Run(ctx context.Context) error {
 	leaving, cancel := context.WithTimeout(connected, 2*time.Second)
 	defer cancel()
 	if !a.config.AddOnsOnly && conn.Up() {
-		_ = a.publish(leaving, conn, a.goodbye()) // if it is lost, the hub notices the silence
+		_ = a.publish(leaving, conn, goodbye()) // if it is lost, the hub notices the silence
 	}
 	_ = conn.Close(leaving)
 	return nil
@@ -138,12 +138,13 @@ func (a *Agent) Run(ctx context.Context) error {
 // newConnection names the next connection and returns its will.
 func (a *Agent) newConnection() *paho.Publish {
 	a.change(func() { a.connection = "-" + rand.Text() })
-	will, _ := a.encode(a.goodbye()) // its names were checked by New
+	will, _ := a.encode(goodbye()) // its names were checked by New
 	return will
 }
 
-func (a *Agent) goodbye() wire.Event {
-	return wire.Event{Kind: wire.Leases, Action: wire.SpecDelete}
+// goodbye has a payload because some brokers refuse a will without one.
+func goodbye() wire.Event {
+	return wire.Event{Kind: wire.Leases, Action: wire.SpecDelete, Payload: []byte("{}")}
 }
 
 func (a *Agent) encode(event wire.Event) (*paho.Publish, error) {
