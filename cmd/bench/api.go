@@ -32,6 +32,9 @@ type object struct {
 	Status struct {
 		Conditions         []metav1.Condition `json:"conditions"`
 		TemplateGeneration int64              `json:"templateGeneration"`
+		Version            struct {
+			Kubernetes string `json:"kubernetes"`
+		} `json:"version"`
 	} `json:"status"`
 }
 

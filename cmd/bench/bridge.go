@@ -14,6 +14,11 @@ import (
 
 const defaultBridgeArgs = "run --kubeconfig {kubeconfig} --mqtt-config {mqtt-config} --listen {listen} --pprof-listen {pprof}"
 
+func buildDefaultBridge(ctx context.Context, dir string) (command []string, err error) {
+	binary, err := testbed.BuildBridge(ctx, dir)
+	return append([]string{binary}, strings.Fields(defaultBridgeArgs)...), err
+}
+
 func (r *rig) startBridge(ctx context.Context, extraArgs ...string) error {
 	listen := testbed.FreeAddr()
 	placeholders := strings.NewReplacer(

@@ -34,7 +34,7 @@ type edges struct {
 	sequence       atomic.Int64
 	connected      atomic.Pointer[goal] // counts each link that comes up
 	onSpec         atomic.Pointer[func(key)]
-	fault          atomic.Pointer[error] // the first message that made no sense
+	fault          *firstFault
 }
 
 type edge struct {
@@ -60,7 +60,7 @@ type outgoing struct {
 }
 
 func (r *rig) connectEdges(ctx context.Context) error {
-	e := &edges{topics: wire.WorkTopics(source), clusters: map[string]*edge{}}
+	e := &edges{topics: wire.WorkTopics(source), clusters: map[string]*edge{}, fault: &r.fault}
 	r.edges = e
 	e.sequence.Store(time.Now().UnixNano())
 	links := make([][]*edge, min(r.size.clusters, maxWorkLinks))
@@ -95,7 +95,7 @@ func (e *edges) connect(ctx context.Context, config broker.Config, clusters []*e
 	}
 	conn, err := broker.Connect(ctx, config, broker.Options{
 		Name: "bench", Subscriptions: subscriptions,
-		OnMessage: func(message *paho.Publish) { e.check(e.receive(message)) },
+		OnMessage: func(message *paho.Publish) { e.fault.note(e.receive(message)) },
 		OnUp: func() {
 			for _, c := range clusters {
 				c.requestSpecs()
@@ -113,19 +113,13 @@ func (e *edges) connect(ctx context.Context, config broker.Config, clusters []*e
 				return
 			}
 			message, err := e.render(item)
-			if e.check(err); err == nil {
+			if e.fault.note(err); err == nil {
 				_, _ = conn.Publish(ctx, message) // lost while the link is down, as on a real edge
 			}
 			outbox.Done(item)
 		}
 	}()
 	return nil
-}
-
-func (e *edges) check(err error) {
-	if err != nil {
-		e.fault.CompareAndSwap(nil, &err)
-	}
 }
 
 func (e *edges) render(item *outgoing) (*paho.Publish, error) {

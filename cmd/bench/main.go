@@ -10,14 +10,11 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"slices"
 	"strings"
 	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
-
-	"github.com/ocm-mqtt-bridge/bridge/internal/testbed"
 )
 
 type options struct {
@@ -89,11 +86,9 @@ func run(ctx context.Context, opts options, names []string, stdout, stderr io.Wr
 	b := bench{options: opts, dir: dir, out: newOutput(stdout, stderr, opts.json), command: strings.Fields(opts.bridge)}
 	if len(b.command) == 0 {
 		b.out.progress("building the bridge")
-		binary, err := testbed.BuildBridge(ctx, dir)
-		if err != nil {
+		if b.command, err = buildDefaultBridge(ctx, dir); err != nil {
 			return err
 		}
-		b.command = slices.Insert(strings.Fields(defaultBridgeArgs), 0, binary)
 	}
 	b.out.header(opts)
 

@@ -2,14 +2,18 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
+	"sync/atomic"
 
 	"go.yaml.in/yaml/v3"
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/hub"
 	"github.com/ocm-mqtt-bridge/bridge/internal/testbed"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/agent"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/broker"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
@@ -31,6 +35,18 @@ type rig struct {
 	process    *testbed.Process
 	pprofAddr  string
 	edges      *edges
+	agents     []*agent.Agent
+	running    sync.WaitGroup // the agents
+	fault      firstFault
+}
+
+// firstFault keeps the first error that an edge met in the background.
+type firstFault struct{ atomic.Pointer[error] }
+
+func (f *firstFault) note(err error) {
+	if err != nil {
+		f.CompareAndSwap(nil, &err)
+	}
 }
 
 // onRig runs steps on a new rig, and then ends everything that they started with its context.
@@ -51,13 +67,16 @@ func (b *bench) onRig(ctx context.Context, steps func(context.Context, *rig) err
 	if err := r.startBroker(ctx); err != nil {
 		return err
 	}
-	// Clients go first, so that the broker has no fleet of wills to send.
-	ctx, cancel := context.WithCancel(ctx)
 	defer r.broker.Stop()
+	defer r.running.Wait()
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 
 	r.works = r.observe(ctx, hub.Works)
 	err = steps(ctx, r)
+	if fault := r.fault.Load(); fault != nil {
+		err = errors.Join(err, fmt.Errorf("on an edge: %w", *fault))
+	}
 	if r.process != nil {
 		r.process.Kill()
 		if err != nil {
@@ -121,12 +140,16 @@ func (r *rig) addClusters(ctx context.Context) error {
 		if err := r.addNamespace(ctx, clusterName(i)); err != nil {
 			return err
 		}
-		_, err := r.api.create(ctx, hub.Clusters, key{name: clusterName(i)}, fields{
-			"metadata": fields{"labels": fields{v1alpha1.SourceLabel: source}},
-			"spec":     fields{"hubAcceptsClient": true},
-		})
-		return err
+		return r.createCluster(ctx, i)
 	})
+}
+
+func (r *rig) createCluster(ctx context.Context, i int) error {
+	_, err := r.api.create(ctx, hub.Clusters, key{name: clusterName(i)}, fields{
+		"metadata": fields{"labels": fields{v1alpha1.SourceLabel: source}},
+		"spec":     fields{"hubAcceptsClient": true},
+	})
+	return err
 }
 
 // serve creates the clusters, connects their work agents, and starts a bridge that has finished greeting them.

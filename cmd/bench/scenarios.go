@@ -58,6 +58,11 @@ var scenarios = []scenario{
 	{"memory-distinct", "large works that all differ", size{100, 10000}, memory{}.run},
 	{"restart", "the bridge restarts beside a converged fleet", size{100, 2000}, restart},
 	{"templates", "a 29 KB template fanned out and edited, beside full copies", size{1000, 0}, templates},
+	{"fleet", "connected clusters at rest, and then all reconnecting at once", size{10000, 20000}, fleet},
+	{"joins", "unknown clusters ask to join, and are accepted", size{1000, 0}, joins},
+	{"profiles", "a change on every edge reaches its ClusterProfile", size{1000, 0}, profileSync},
+	{"addons", "add-ons, counted as works, reach their edges and report a status", size{100, 2000}, addOns},
+	{"edge-library", "the same with one agent holding them all", size{1, 1000}, addOns},
 }
 
 func chooseScenarios(names []string) ([]scenario, error) {

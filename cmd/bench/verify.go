@@ -35,9 +35,6 @@ func (r *rig) verifyWorks(ctx context.Context) error {
 
 // verify is verifyWorks for either kind. References have their template's spec.
 func (r *rig) verify(ctx context.Context, resource hub.Resource, want int, templateSpec fields) error {
-	if fault := r.edges.fault.Load(); fault != nil {
-		return fmt.Errorf("an edge got a wrong message: %w", *fault)
-	}
 	template, err := json.Marshal(fields{"spec": templateSpec})
 	if err != nil {
 		return err

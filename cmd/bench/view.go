@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"maps"
+	"math"
 	"net/http"
 	"sync"
 	"time"
@@ -101,4 +102,13 @@ func (v *view) bytes() storedBytes {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	return v.stored
+}
+
+// countFailures returns a function that says how many objects have failed test at any time from now on.
+func (v *view) countFailures(test func(*object) bool) func() int {
+	failed := map[key]bool{} // guarded by v.mu, under which tests run
+	return v.expect(math.MaxInt, func(o *object) bool {
+		failed[o.key()] = failed[o.key()] || !test(o)
+		return failed[o.key()]
+	}).progress
 }

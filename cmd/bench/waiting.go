@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"strconv"
 	"sync"
 	"time"
 
@@ -148,4 +149,24 @@ func (r *rig) timeTo(ctx context.Context, what string, g *goal, act func() error
 		return 0, err
 	}
 	return g.at.Sub(start), nil
+}
+
+// polling is a step that waits until done has held for each of 0 to n-1. It is for what sends no events.
+func (r *rig) polling(ctx context.Context, what string, n int, done func(int) bool) func() error {
+	return func() error {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		g := newGoal(n)
+		go func() {
+			for i := 0; i < n && ctx.Err() == nil; {
+				if done(i) {
+					g.set(key{name: strconv.Itoa(i)}, true)
+					i++
+				} else {
+					time.Sleep(5 * time.Millisecond)
+				}
+			}
+		}()
+		return r.await(ctx, what, g)
+	}
 }
