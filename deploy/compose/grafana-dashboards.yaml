@@ -1,0 +1,4 @@
+apiVersion: 1
+providers:
+  - name: ocm-mqtt-bridge
+    options: {path: /monitoring}
