@@ -78,8 +78,10 @@ func decodeAddOn(held *AddOn, kind wire.Kind, payload []byte) (*AddOn, error) {
 	if err != nil {
 		return nil, err
 	}
-	request.Status, err = ApplyMergePatch(held.Status, change)
-	return &request, err
+	if request.Status, err = ApplyMergePatch(held.Status, change); err != nil {
+		return nil, fmt.Errorf("%w: %.200s", wire.ErrMalformed, err.Error())
+	}
+	return &request, nil
 }
 
 // AddOnOfUnknownCluster returns the add-on with Available Unknown if its cluster's is, and nil if nothing changes.
