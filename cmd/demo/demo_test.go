@@ -18,8 +18,8 @@ func TestTourConvergesOutsideTheCheckoutAndLeavesNoFiles(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Setenv("TMPDIR", temp)
 	t.Chdir(t.TempDir())
+	t.Setenv("TMPDIR", temp)
 
 	var out bytes.Buffer
 	if err := run(t.Context(), &out, true); err != nil {

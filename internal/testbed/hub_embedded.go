@@ -16,6 +16,7 @@ import (
 	"k8s.io/apiextensions-apiserver/pkg/apiserver"
 	crdoptions "k8s.io/apiextensions-apiserver/pkg/cmd/server/options"
 	generatedopenapi "k8s.io/apiextensions-apiserver/pkg/generated/openapi"
+	"k8s.io/apimachinery/pkg/version"
 	"k8s.io/apiserver/pkg/authentication/authenticatorfactory"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizerfactory"
@@ -24,6 +25,7 @@ import (
 	genericoptions "k8s.io/apiserver/pkg/server/options"
 	"k8s.io/apiserver/pkg/util/compatibility"
 	"k8s.io/apiserver/pkg/util/webhook"
+	basecompatibility "k8s.io/component-base/compatibility"
 	"k8s.io/klog/v2"
 )
 
@@ -100,7 +102,7 @@ func (h *Hub) newEmbeddedAPIServer(listener net.Listener) (run func(context.Cont
 	opts.Features.EnablePriorityAndFairness = false
 
 	config := genericserver.NewRecommendedConfig(apiserver.Codecs)
-	config.EffectiveVersion = compatibility.DefaultBuildEffectiveVersion()
+	config.EffectiveVersion = embeddedVersion{compatibility.DefaultBuildEffectiveVersion()}
 	config.ExternalAddress = h.Addr
 	config.MergedResourceConfig = apiserver.DefaultAPIResourceConfigSource()
 	if err := opts.ApplyTo(config); err != nil {
@@ -129,4 +131,15 @@ func (h *Hub) newEmbeddedAPIServer(listener net.Listener) (run func(context.Cont
 	}
 	server.GenericAPIServer.ShutdownTimeout = 100 * time.Millisecond
 	return server.GenericAPIServer.PrepareRun().RunWithContext, nil
+}
+
+// embeddedVersion replaces a placeholder that only Kubernetes' own build fills in, and that kubectl cannot parse.
+type embeddedVersion struct {
+	basecompatibility.EffectiveVersion
+}
+
+func (v embeddedVersion) Info() *version.Info {
+	info := v.EffectiveVersion.Info()
+	info.GitVersion = "v" + info.Major + "." + info.Minor + ".0+embedded"
+	return info
 }
