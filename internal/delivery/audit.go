@@ -30,8 +30,8 @@ func (e *Edge) Audit(full bool, now time.Time) {
 			}
 		}
 	}
-	if full || e.blind || canary == nil {
-		e.surveyWanted = true
+	if full || e.blind || e.restarted || canary == nil {
+		e.surveyWanted, e.restarted = true, false
 		return
 	}
 	e.ask(canary, now)

@@ -66,6 +66,7 @@ type Edge struct {
 	inventoryAt time.Time  // when the next one may be
 
 	blind        bool // the edge may hold works that we cannot name
+	restarted    bool // statuses from before the agent restarted may have misled us since, so the next audit is full
 	surveyWanted bool // ask for everything that it holds
 	surveyedAt   time.Time
 	surveyQuiet  time.Time // until then, replies to a survey may still name them

@@ -160,15 +160,13 @@ func (s *schedule) fault() {
 	case 3:
 		s.log("agent restarts with its clock set back")
 		s.agent.ShiftClock(-time.Hour)
-		s.agent.Restart()
-		s.agent.Connect()
+		s.restartAgent()
 	case 4:
 		s.log("agent restarts")
-		s.agent.Restart()
-		s.agent.Connect()
+		s.restartAgent()
 	case 5:
 		s.log("agent disconnects")
-		s.agent.Disconnect()
+		s.hangUp()
 	case 6:
 		s.log("agent connects")
 		s.agent.Connect()

@@ -154,7 +154,7 @@ func (e *Edge) takeInventory(now time.Time) {
 		switch {
 		case !found:
 			// The agent may have restarted, and its clock with it.
-			s.held, s.sequence = holding{known: true}, 0
+			s.held, s.sequence, e.restarted = holding{known: true}, 0, true
 		case uid == s.held.uid && version == s.held.version && !s.held.heardAt.IsZero():
 			e.compare(s) // a status may have been lost while it was away
 		case s.target() != nil && uid == s.target().UID && version < s.target().Version:

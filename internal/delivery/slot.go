@@ -142,8 +142,8 @@ func (s *slot) owes(work *handlers.Offer) bool {
 // policyApplied waits for the hub's copy of the proof where there is a hub
 // object. A restarted bridge then knows not to send the spec after the delete.
 func (s *slot) policyApplied(work *handlers.Offer) bool {
-	if s.held.uid != "" && !s.shows(work) {
-		return false
+	if held := s.held; held.version > work.Version || held.version == work.Version && work.OtherSpec(held.revision) {
+		return false // the hub was restored, and the edge has had another spec since
 	}
 	return work.Applied() || !work.Finalized() && s.shows(work) && s.held.applied == work.Version
 }

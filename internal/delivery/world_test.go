@@ -247,6 +247,18 @@ func (w *world) transmit(event *wire.Event, toEdge bool) {
 	}
 }
 
+// hangUp ends the agent's connection. It starts clean, so what was on its way to it is lost.
+func (w *world) hangUp() {
+	w.agent.Disconnect()
+	w.packets = slices.DeleteFunc(w.packets, func(p packet) bool { return p.toEdge && !w.wild })
+}
+
+func (w *world) restartAgent() {
+	w.hangUp()
+	w.agent.Restart()
+	w.agent.Connect()
+}
+
 func (w *world) deliver(p packet) {
 	switch event := p.event; {
 	case p.toEdge:

@@ -3,9 +3,9 @@ package handlers
 import (
 	"cmp"
 	"crypto/sha256"
-	"encoding/hex"
 	"fmt"
 	"math"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -27,7 +27,7 @@ type Offer struct {
 	Spec *Spec
 	// Version is the spec's generation on the wire. A delete goes as Version+1.
 	Version int64
-	// Revision changes with anything that the edge must be told.
+	// Revision changes with anything that the edge must be told. The part before its dash stands for the spec alone.
 	Revision string
 	// Binding is what a reference's status must hold before the spec is sent.
 	Binding *v1alpha1.Binding
@@ -91,8 +91,8 @@ func (d Destination) offer(work *Work) *Offer {
 	}
 	if offer.Spec != nil {
 		offer.Refusal = cmp.Or(offer.Refusal, offer.Spec.Refusal, d.checkLimits(offer))
-		digest := sha256.Sum256(fmt.Appendf(nil, "%d %s %s %s", offer.Version, d.ClusterUID, offer.Spec.digest[:], work.metadataDigest))
-		offer.Revision = hex.EncodeToString(digest[:8])
+		rest := sha256.Sum256(fmt.Appendf(nil, "%d %s %s", offer.Version, d.ClusterUID, work.metadataDigest))
+		offer.Revision = fmt.Sprintf("%x-%x", offer.Spec.digest[:6], rest[:6])
 	}
 	return offer
 }
@@ -157,8 +157,15 @@ func (o *Offer) Applied() bool {
 		o.Terminating() && meta.IsStatusConditionTrue(o.Status.Conditions, workv1.WorkDeleting)
 }
 
+// OtherSpec reports whether an echoed revision is that of another spec. After a restore, one version can have had two.
+func (o *Offer) OtherSpec(revision string) bool {
+	spec, _, echoed := strings.Cut(revision, "-")
+	return echoed && o.Revision != "" && !strings.HasPrefix(o.Revision, spec)
+}
+
 // Describes reports whether an edge's report is a status of this very work and version.
 func (o *Offer) Describes(report *Report) bool {
 	current := report.Version == o.Version || o.Terminating() && report.Version == o.Version+1
-	return current && report.UID == o.UID && !report.Foreign && !report.Deleted && !report.Empty
+	return current && report.UID == o.UID && (report.Deleting || !o.OtherSpec(report.Revision)) &&
+		!report.Foreign && !report.Deleted && !report.Empty
 }
