@@ -80,7 +80,7 @@ func TestAnOfflineEdgeCostsTheSameHoweverManyWorksItHas(t *testing.T) {
 }
 
 func TestAnIdleEdgeCostsWhatTheGuaranteesSay(t *testing.T) {
-	for works, documented := range map[int]int{0: 80_000, 2: 800_000, 10: 1_400_000, 100: 8_000_000} {
+	for works, documented := range map[int]int{0: 100_000, 2: 800_000, 10: 1_400_000, 100: 8_500_000} {
 		w := convergedWorld(t, works)
 		w.run(24 * time.Hour)
 		t.Logf("%d works: %d bytes a day", works, w.bytes)

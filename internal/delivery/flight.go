@@ -29,8 +29,8 @@ func (e *Edge) land(s *slot) {
 }
 
 func (e *Edge) answered(s *slot, reply bool, now time.Time) {
-	if sentAt := s.flight.sentAt; !sentAt.IsZero() && (reply || s.flight.action) {
-		s.provenAt = sentAt
+	if reply && s.flight.sentAt.After(s.provenAt) {
+		s.provenAt = s.flight.sentAt
 	}
 	if sentAt := s.flight.sentAt; !sentAt.IsZero() && !sentAt.Before(e.answeredUpTo) {
 		e.answeredUpTo, e.answeredAt = sentAt, now

@@ -37,12 +37,7 @@ func (m Message) Events(maxPacketSize int) ([]*wire.Event, error) {
 	case Delete:
 		return []*wire.Event{m.Offer.DeleteEvent()}, nil
 	default:
-		spec, err := m.Offer.SpecEvent(m.action)
-		if err != nil || !m.reset {
-			return []*wire.Event{spec}, err
-		}
-		reset, err := m.Offer.ResetEvent()
-		return []*wire.Event{reset, spec}, err
+		return m.Offer.SpecEvents(m.action, m.reset)
 	}
 }
 

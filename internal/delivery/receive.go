@@ -115,7 +115,7 @@ func (s *slot) impliedRevision(target *handlers.Offer) string {
 	if s.held.uid == target.UID && s.attempts == 0 {
 		return s.held.revision
 	}
-	return target.Revision
+	return target.WireRevision()
 }
 
 // An inventory is a spec resync request: every work that the agent held when it connected.

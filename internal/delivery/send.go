@@ -149,7 +149,7 @@ func (e *Edge) act(s *slot, step step, target *handlers.Offer, now time.Time) {
 	if s.attempts > 0 || step == sendSpec && s.held.uid == target.UID && s.held.version == target.Version {
 		e.questions = append(e.questions, wire.ResourceHash{ResourceID: string(target.UID)})
 	}
-	s.resyncing, s.held.askedAt = false, time.Time{}
+	s.resyncing, s.held.askedAt, s.provenAt = false, time.Time{}, now
 	e.touch(s, now)
 	e.takeOff(s, flight{sentAt: now, patience: wait, action: true})
 	e.backOff(s, now, wait)

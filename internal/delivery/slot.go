@@ -23,7 +23,7 @@ type slot struct {
 	// What the edge says.
 	held     holding
 	sequence int64     // of the last report taken
-	provenAt time.Time // when we sent the last message that it answered; any other status may be an old one
+	provenAt time.Time // when we last sent it, or a question that it answered; any other status may be an old one
 	gone     types.UID // the edge has confirmed this work's delete
 	strayAt  time.Time // since when held has had no object on the hub
 
@@ -151,7 +151,7 @@ func (s *slot) policyApplied(work *handlers.Offer) bool {
 // shows reports whether the edge holds exactly this offer.
 func (s *slot) shows(work *handlers.Offer) bool {
 	held := s.held
-	return held.uid == work.UID && held.version == work.Version && held.revision == work.Revision && !held.deleting && !held.foreign
+	return held.uid == work.UID && held.version == work.Version && work.Satisfied(held.revision) && !held.deleting && !held.foreign
 }
 
 // stray reports whether the edge holds a work of this source that the hub does not.

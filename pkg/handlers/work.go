@@ -39,9 +39,7 @@ type Summary struct {
 	Conditions []metav1.Condition // the edge's
 	Refusal    *metav1.Condition  // ours: Delivered=False
 	Hash       string             // of the edge's part
-	// Finished lists the manifests that have run to completion at FinishedAt, a version.
-	Finished   []workv1.ResourceIdentifier
-	FinishedAt int64
+	Finished   []Finished
 }
 
 // Finalized reports whether the work carries our finalizer.
@@ -132,7 +130,7 @@ func Summarize(status workv1.ManifestWorkStatus) Summary {
 	if len(status.Conditions) > 0 {
 		summary.Hash, _ = wire.StatusHash(status) // an empty hash only makes the edge send the status again
 	}
-	summary.Finished, summary.FinishedAt = finishedManifests(status)
+	summary.Finished = finishedManifests(status)
 	return summary
 }
 

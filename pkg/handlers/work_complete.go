@@ -17,49 +17,93 @@ import (
 // Sent as it was, a finished Job would run again; withheld, it would be evicted.
 // So the hub remembers what has finished, and sends that part as read-only.
 
+// Suffixes of the revision on the wire, for a spec whose update strategies we have changed.
+const (
+	readOnlySuffix  = "-r"
+	reappliedSuffix = "-c"
+)
+
+// A Finished is a manifest that the agent no longer applies.
+type Finished struct {
+	ID   workv1.ResourceIdentifier
+	Gone bool // its resource has been cleaned up
+}
+
 func identify(resource workv1.ManifestResourceMeta) workv1.ResourceIdentifier {
 	return workv1.ResourceIdentifier{Group: resource.Group, Resource: resource.Resource, Namespace: resource.Namespace, Name: resource.Name}
 }
 
-// finishedManifests returns what the agent no longer applies, and at which version it found that.
-func finishedManifests(status workv1.ManifestWorkStatus) (finished []workv1.ResourceIdentifier, version int64) {
-	whole := trueAt(status.Conditions, workv1.WorkComplete)
+func finishedManifests(status workv1.ManifestWorkStatus) (finished []Finished) {
+	whole := meta.IsStatusConditionTrue(status.Conditions, workv1.WorkComplete)
 	for _, manifest := range status.ResourceStatus.Manifests {
-		if at := max(whole, trueAt(manifest.Conditions, workv1.ManifestComplete)); at > 0 {
-			finished, version = append(finished, identify(manifest.ResourceMeta)), max(version, at)
+		if whole || meta.IsStatusConditionTrue(manifest.Conditions, workv1.ManifestComplete) {
+			finished = append(finished, Finished{identify(manifest.ResourceMeta), meta.IsStatusConditionFalse(manifest.Conditions, workv1.ManifestAvailable)})
 		}
 	}
-	return finished, version
+	return finished
+}
+
+// finished reports whether part of the work must not run again. As on the agent, that holds until the rules are removed.
+func (o *Offer) finished() bool {
+	return len(o.Status.Finished) > 0 && o.Spec != nil && o.Spec.completes
+}
+
+// MustReapply reports whether the agent has to be made to apply the spec afresh.
+// It never looks at finished manifests again, so an orphan policy would not reach them.
+func (o *Offer) MustReapply() bool { return o.finished() && o.Spec.Orphans && !o.Applied() }
+
+// WireRevision is the revision that the spec is sent with.
+func (o *Offer) WireRevision() string {
+	switch {
+	case o.MustReapply():
+		return o.Revision + reappliedSuffix
+	case o.finished():
+		return o.Revision + readOnlySuffix
+	default:
+		return o.Revision
+	}
+}
+
+// Satisfied reports whether an edge that echoes revision needs no spec.
+func (o *Offer) Satisfied(revision string) bool {
+	return revision == o.WireRevision() ||
+		o.finished() && !o.MustReapply() && (revision == o.Revision || revision == o.Revision+reappliedSuffix)
 }
 
 // keepComplete puts back the Complete conditions that a restarted agent has
 // forgotten, and cannot work out again once the finished resource is cleaned up.
-// since must be a fixed time, or the same report would be written again and again.
-func keepComplete(status *workv1.ManifestWorkStatus, stored Summary, since metav1.Time) {
-	whole := meta.FindStatusCondition(stored.Conditions, workv1.WorkComplete)
-	if whole != nil && whole.Status == metav1.ConditionTrue {
-		if !meta.IsStatusConditionTrue(status.Conditions, workv1.WorkComplete) {
-			meta.RemoveStatusCondition(&status.Conditions, workv1.WorkComplete)
+func (o *Offer) keepComplete(status *workv1.ManifestWorkStatus) {
+	if !o.finished() {
+		return
+	}
+	if whole := meta.FindStatusCondition(o.Status.Conditions, workv1.WorkComplete); whole != nil && whole.Status == metav1.ConditionTrue {
+		if meta.FindStatusCondition(status.Conditions, workv1.WorkComplete) == nil {
 			status.Conditions = append(status.Conditions, *whole)
 		}
 		return
 	}
 	for i := range status.ResourceStatus.Manifests {
 		manifest := &status.ResourceStatus.Manifests[i]
-		if slices.Contains(stored.Finished, identify(manifest.ResourceMeta)) && !meta.IsStatusConditionTrue(manifest.Conditions, workv1.ManifestComplete) {
-			meta.SetStatusCondition(&manifest.Conditions, metav1.Condition{
-				Type: workv1.ManifestComplete, Status: metav1.ConditionTrue, ObservedGeneration: stored.FinishedAt,
-				LastTransitionTime: since, Reason: "CompletedEarlier", Message: "Manifest was Complete before the agent restarted",
+		wasFinished := slices.ContainsFunc(o.Status.Finished, func(f Finished) bool { return f.ID == identify(manifest.ResourceMeta) })
+		if wasFinished && !meta.IsStatusConditionTrue(manifest.Conditions, workv1.ManifestAvailable) &&
+			meta.FindStatusCondition(manifest.Conditions, workv1.ManifestComplete) == nil {
+			manifest.Conditions = append(manifest.Conditions, metav1.Condition{
+				Type: workv1.ManifestComplete, Status: metav1.ConditionTrue, Reason: "CompletedEarlier",
+				Message:            "Manifest was Complete before the agent restarted",
+				LastTransitionTime: o.CreationTimestamp, // a fixed time, or the same report would be written again and again
 			})
 		}
 	}
 }
 
-// withStrategy returns payload with the given update strategy for resources.
+// payload returns the spec with an update strategy for each finished manifest.
 // The new entries come first, because the agent takes the first strategy that matches.
-func withStrategy(payload []byte, resources []workv1.ResourceIdentifier, strategy workv1.UpdateStrategyType) ([]byte, error) {
+func (o *Offer) payload() ([]byte, error) {
+	if !o.finished() || o.Spec.Payload == nil {
+		return o.Spec.Payload, nil
+	}
 	var bundle wire.Bundle
-	if err := json.Unmarshal(payload, &bundle); err != nil {
+	if err := json.Unmarshal(o.Spec.Payload, &bundle); err != nil {
 		return nil, err
 	}
 	own := map[workv1.ResourceIdentifier]workv1.ManifestConfigOption{}
@@ -70,10 +114,15 @@ func withStrategy(payload []byte, resources []workv1.ResourceIdentifier, strateg
 		}
 		own[config.ResourceIdentifier] = config
 	}
-	configs := make([]jsontext.Value, len(resources))
-	for i, resource := range resources {
-		config := own[resource] // keeps its feedback and condition rules
-		config.ResourceIdentifier, config.UpdateStrategy = resource, &workv1.UpdateStrategy{Type: strategy}
+	configs := make([]jsontext.Value, len(o.Status.Finished))
+	for i, finished := range o.Status.Finished {
+		config := own[finished.ID] // keeps its feedback and condition rules
+		config.ResourceIdentifier = finished.ID
+		readOnly := config.UpdateStrategy != nil && config.UpdateStrategy.Type == workv1.UpdateStrategyTypeReadOnly
+		config.UpdateStrategy = &workv1.UpdateStrategy{Type: workv1.UpdateStrategyTypeReadOnly}
+		if o.MustReapply() && !finished.Gone && !readOnly {
+			config.UpdateStrategy.Type = workv1.UpdateStrategyTypeCreateOnly // changes nothing but the owner references
+		}
 		var err error
 		if configs[i], err = jsonv1.Marshal(config); err != nil {
 			return nil, err
@@ -81,4 +130,12 @@ func withStrategy(payload []byte, resources []workv1.ResourceIdentifier, strateg
 	}
 	bundle.ManifestConfigs = slices.Concat(configs, bundle.ManifestConfigs)
 	return json.Marshal(bundle, jsontext.PreserveRawStrings(true))
+}
+
+func hasCompleteRule(bundle wire.Bundle) bool {
+	return slices.ContainsFunc(bundle.ManifestConfigs, func(raw jsontext.Value) bool {
+		var config workv1.ManifestConfigOption
+		return json.Unmarshal(raw, &config) == nil &&
+			slices.ContainsFunc(config.ConditionRules, func(rule workv1.ConditionRule) bool { return rule.Condition == workv1.ManifestComplete })
+	})
 }

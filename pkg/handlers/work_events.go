@@ -5,44 +5,39 @@ import (
 	"strconv"
 
 	"github.com/go-json-experiment/json"
-	workv1 "open-cluster-management.io/api/work/v1"
 
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
 
-// SpecEvent renders the offer's spec.
-func (o *Offer) SpecEvent(action wire.Action) (*wire.Event, error) {
-	return o.specEvent(action, o.Version, o.Revision)
-}
+// standInPrefix marks a UID that we use for a moment in place of a work's own.
+const standInPrefix = "reset-"
 
-// ResetEvent renders the spec as version 0. The agent ignores a version below
-// the one that it holds, except for 0, after which it takes any.
-func (o *Offer) ResetEvent() (*wire.Event, error) {
-	return o.specEvent(wire.SpecUpdate, 0, "reset")
-}
-
-func (o *Offer) specEvent(action wire.Action, version int64, revision string) (*wire.Event, error) {
-	event := o.event(action, version, wireMetadata{
-		Name:        o.Name,
-		Labels:      with(o.Labels, v1alpha1.RevisionLabel, revision),
-		Annotations: with(o.Annotations, v1alpha1.ClusterUIDAnnotation, string(o.clusterUID)),
-	})
-	var err error
-	event.Payload, err = o.payload()
-	return event, err
-}
-
-func (o *Offer) payload() ([]byte, error) {
-	if o.Status.FinishedAt != o.Version || o.Spec.Payload == nil {
-		return o.Spec.Payload, nil
+// SpecEvents renders the offer's spec. They must be published in order.
+//
+// The agent ignores a version below the one that it holds, except for 0, after
+// which it takes any: lower sends that first. And it forgets a work's status,
+// but keeps its resources, when another UID takes the name: MustReapply uses that.
+func (o *Offer) SpecEvents(action wire.Action, lower bool) ([]*wire.Event, error) {
+	payload, err := o.payload()
+	render := func(action wire.Action, version int64, revision string) *wire.Event {
+		event := o.event(action, version, wireMetadata{
+			Name:        o.Name,
+			Labels:      with(o.Labels, v1alpha1.RevisionLabel, revision),
+			Annotations: with(o.Annotations, v1alpha1.ClusterUIDAnnotation, string(o.clusterUID)),
+		})
+		event.Payload = payload
+		return event
 	}
-	strategy := workv1.UpdateStrategyTypeReadOnly
-	if o.Spec.Orphans && !o.Applied() {
-		// Read-only would report the policy as applied and leave the owner references.
-		strategy = workv1.UpdateStrategyTypeCreateOnly
+	spec := render(action, o.Version, o.WireRevision())
+	if !lower && !o.MustReapply() {
+		return []*wire.Event{spec}, err
 	}
-	return withStrategy(o.Spec.Payload, o.Status.Finished, strategy)
+	reset := render(wire.SpecUpdate, 0, "reset")
+	if o.MustReapply() {
+		reset.ResourceID = standInPrefix + reset.ResourceID
+	}
+	return []*wire.Event{reset, spec}, err
 }
 
 // DeleteEvent renders the delete of a terminating offer. Without the name, a

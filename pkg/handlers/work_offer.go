@@ -165,6 +165,9 @@ func (o *Offer) OtherSpec(revision string) bool {
 
 // Describes reports whether an edge's report is a status of this very work and version.
 func (o *Offer) Describes(report *Report) bool {
+	if o.Terminating() && o.Applied() && report.Applied != o.Version && !report.Deleting {
+		return false // the delete may be out, and the stored status is what keeps a restarted bridge from following it with a spec
+	}
 	current := report.Version == o.Version || o.Terminating() && report.Version == o.Version+1
 	return current && report.UID == o.UID && (report.Deleting || !o.OtherSpec(report.Revision)) &&
 		!report.Foreign && !report.Deleted && !report.Empty

@@ -22,7 +22,9 @@ type Spec struct {
 	Orphans bool
 	// Refusal is set if the stock agent would drop the spec without a word.
 	Refusal *metav1.Condition
-	digest  [sha256.Size]byte
+
+	completes bool // it has a rule for the Complete condition
+	digest    [sha256.Size]byte
 }
 
 // Specs keeps one copy of each distinct spec, for as long as a work holds it.
@@ -61,7 +63,8 @@ func newSpec(data []byte) *Spec {
 		return &Spec{Orphans: true, Refusal: v1alpha1.NotDelivered(v1alpha1.ReasonInvalidManifest, "The spec is not a ManifestWork's.")}
 	}
 	spec := &Spec{
-		Refusal: checkManifests(bundle),
+		Refusal:   checkManifests(bundle),
+		completes: hasCompleteRule(bundle),
 		Orphans: option.PropagationPolicy == workv1.DeletePropagationPolicyTypeOrphan ||
 			option.PropagationPolicy == workv1.DeletePropagationPolicyTypeSelectivelyOrphan,
 	}

@@ -61,9 +61,7 @@ func (o *Offer) NextUpdate(edge EdgeFacts, now metav1.Time) (*WorkUpdate, error)
 		}
 		status := reported.WorkStatus()
 		meta.RemoveStatusCondition(&status.Conditions, v1alpha1.ConditionDelivered) // it is ours alone
-		if o.Status.FinishedAt == o.Version {
-			keepComplete(&status, o.Status, o.CreationTimestamp)
-		}
+		o.keepComplete(&status)
 		if summary := Summarize(status); summary.Hash != "" && summary.Hash != o.Status.Hash {
 			summary.Refusal = want.Status.Refusal
 			want.Status = summary
