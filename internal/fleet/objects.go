@@ -86,10 +86,12 @@ type cache = hub.Cache[*object]
 
 // follow keeps a cache of each source current until ctx ends, and returns them
 // once they are full. That of a resource which the hub lacks stays empty.
-func follow(ctx context.Context, client *hub.Client, sources ...hub.Source[*object]) ([]*cache, error) {
+func follow(ctx context.Context, client *hub.Client, wholeFleet bool, sources ...hub.Source[*object]) ([]*cache, error) {
 	var caches, running []*cache
 	for _, source := range sources {
 		source.Decode = decode
+		// A list of the whole fleet is only shown, and costs the hub several times as much from etcd.
+		source.MayLag = wholeFleet
 		cache := hub.NewCache(client, source)
 		caches = append(caches, cache)
 

@@ -45,7 +45,7 @@ func PlanRelease(ctx context.Context, client *hub.Client, name string) (*Release
 	if err != nil {
 		return nil, err
 	}
-	caches, err := follow(ctx, client,
+	caches, err := follow(ctx, client, false,
 		hub.Source[*object]{Resource: hub.Works, Namespace: name},
 		hub.Source[*object]{Resource: hub.References, Namespace: name},
 		hub.Source[*object]{Resource: hub.Clusters, FieldSelector: byName + name})

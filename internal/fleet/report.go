@@ -86,7 +86,7 @@ func Watch(ctx context.Context, client *hub.Client, cluster, source string) (*Vi
 		}
 		clusters = hub.Source[*object]{Resource: hub.Clusters, FieldSelector: byName + cluster}
 	}
-	caches, err := follow(ctx, client, clusters,
+	caches, err := follow(ctx, client, cluster == "", clusters,
 		hub.Source[*object]{Resource: hub.Leases, Namespace: cluster, FieldSelector: byName + handlers.LeaseName},
 		hub.Source[*object]{Resource: hub.Works, Namespace: cluster},
 		hub.Source[*object]{Resource: hub.References, Namespace: cluster},
@@ -111,7 +111,7 @@ func labelled(source string) hub.Source[*object] {
 
 // Names lists the clusters of every source.
 func Names(ctx context.Context, client *hub.Client) ([]string, error) {
-	caches, err := follow(ctx, client, labelled(""))
+	caches, err := follow(ctx, client, true, labelled(""))
 	if err != nil {
 		return nil, err
 	}

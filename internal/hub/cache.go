@@ -24,6 +24,8 @@ type Source[T Object] struct {
 	Namespace     string // empty for all
 	LabelSelector string
 	FieldSelector string
+	// MayLag lets the hub answer a list from its own cache, at a fraction of the cost. No write may rest on that.
+	MayLag bool
 	// Decode turns an object's JSON into what is cached. It must not keep the bytes.
 	Decode func([]byte) (T, error)
 }
