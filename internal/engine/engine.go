@@ -100,7 +100,7 @@ func Run(ctx context.Context, config Config) error {
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer stop()
-	if err := e.listen(background, &running, registry); err != nil {
+	if err := e.listen(background, registry); err != nil {
 		return err
 	}
 	abortStart := context.AfterFunc(ctx, stop)

@@ -2,17 +2,14 @@ package engine
 
 import (
 	"context"
-	"fmt"
 	"math"
-	"net"
 	"net/http"
-	"sync"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/ocm-mqtt-bridge/bridge/internal/probe"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/broker"
 )
 
@@ -39,37 +36,25 @@ func (e *engine) observeCertificates() {
 	}
 }
 
-func (e *engine) listen(ctx context.Context, running *sync.WaitGroup, registry *prometheus.Registry) error {
-	if e.Listen == "" {
-		return nil
-	}
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", e.Listen)
-	if err != nil {
-		return fmt.Errorf("%w: choose another address with --listen", err)
-	}
+func (e *engine) listen(ctx context.Context, registry *prometheus.Registry) error {
 	scrape := promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
-	mux := http.NewServeMux()
-	mux.HandleFunc("GET /metrics", func(w http.ResponseWriter, r *http.Request) {
+	return probe.Listen(ctx, e.Listen, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if e.warm.Load() && e.leading.Load() {
 			e.works.UpdateGauges()
 		}
 		scrape.ServeHTTP(w, r)
-	})
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "ok", http.StatusOK) })
-	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		switch {
-		case !e.warm.Load():
-			http.Error(w, "waiting for the hub", http.StatusServiceUnavailable)
-		case !e.leading.Load():
-			http.Error(w, "ok: standby", http.StatusOK)
-		case !e.works.Up() || !e.registration.Up():
-			http.Error(w, "waiting for the broker", http.StatusServiceUnavailable)
-		default:
-			http.Error(w, "ok", http.StatusOK)
-		}
-	})
-	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
-	running.Go(func() { _ = server.Serve(listener) }) // returns when it is closed
-	context.AfterFunc(ctx, func() { _ = server.Close() })
-	return nil
+	}), e.ready)
+}
+
+func (e *engine) ready() (bool, string) {
+	switch {
+	case !e.warm.Load():
+		return false, "waiting for the hub"
+	case !e.leading.Load():
+		return true, "ok: standby"
+	case !e.works.Up() || !e.registration.Up():
+		return false, "waiting for the broker"
+	default:
+		return true, "ok"
+	}
 }
