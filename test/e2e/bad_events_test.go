@@ -34,7 +34,7 @@ func TestBadEventsAreCountedByReasonAndLoggedSparingly(t *testing.T) {
 	}{
 		{wire.ErrMalformed, &paho.Publish{Topic: topic, Payload: []byte("hello")}},
 		{wire.ErrMalformed, payload(`{"conditions":`)},
-		{wire.ErrMalformed, payload(`{"conditions":[{"type":"no spaces allowed\nlevel=ERROR forged","status":"Maybe"}]}`)},
+		{wire.ErrMalformed, payload(`{"conditions":[{"lastTransitionTime":"\nlevel=ERROR forged"}]}`)},
 		{wire.ErrMalformed, status(func(e *wire.Event) { e.ResourceVersion = "two" })},
 		{wire.ErrMalformed, status(func(e *wire.Event) { e.Action, e.Payload = wire.SpecResyncRequest, []byte("[]") })},
 		{wire.ErrUnknownType, status(func(e *wire.Event) { e.Kind = "com.example.v1.widgets" })},
@@ -59,6 +59,24 @@ func TestBadEventsAreCountedByReasonAndLoggedSparingly(t *testing.T) {
 		t.Errorf("the log has a line for each event, or a forged one:\n%s", log)
 	}
 	web.set("v2").awaitApplied()
+}
+
+func TestStatusThatTheHubRejectsIsDroppedNotRetried(t *testing.T) {
+	f := newFleet(t)
+	if !f.hub.Real {
+		t.Skip("the embedded hub validates no status")
+	}
+	bridge := f.startBridge()
+	edge := f.scriptedEdge()
+	web := edge.createWork("web", "v1").awaitFinalizer()
+	invalid := reportOf(web, 1, 1, "invalid")
+	invalid.Payload = []byte(strings.Replace(string(invalid.Payload), `"True"`, `"Maybe"`, 1))
+	edge.say(invalid)
+	bridge.awaitMetric(1, "events_total", "outcome=malformed")
+
+	edge.say(reportOf(web, 1, 2, "valid"))
+	web.await("has the next status", hasNote("valid"))
+	bridge.awaitMetric(1, "events_total", "outcome=malformed")
 }
 
 func TestFloodingClusterIsBoundedAndStarvesNoOther(t *testing.T) {
