@@ -131,7 +131,7 @@ func (e *Edge) Deleted(last *handlers.Offer, now time.Time) {
 
 // doom keeps deleting a work that the hub no longer holds for us.
 func (e *Edge) doom(s *slot, last *handlers.Offer, now time.Time) {
-	if s.gone == last.UID || s.doomed != nil {
+	if s.gone == last.UID || s.doomed != nil && s.doomed.UID != last.UID {
 		return // a successor is not sent while its predecessor is doomed, so it needs no delete
 	}
 	doomed, work := *last, *last.Work
@@ -199,7 +199,7 @@ func (e *Edge) index(s *slot, previous *handlers.Offer) {
 
 // review is called after every change to a slot.
 func (e *Edge) review(s *slot, now time.Time) {
-	if doomed := s.doomed; doomed != nil && s.gone == doomed.UID {
+	if doomed := s.doomed; doomed != nil && (s.gone == doomed.UID || s.yields()) {
 		s.doomed = nil
 		e.index(s, doomed)
 		e.restart(s, now)

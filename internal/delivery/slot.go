@@ -148,6 +148,14 @@ func (s *slot) policyApplied(work *handlers.Offer) bool {
 	return work.Applied() || !work.Finalized() && s.shows(work) && s.held.applied == work.Version
 }
 
+// yields reports whether a predecessor gives way without a delete. The edge has
+// its orphan policy and keeps failing to apply all of it, and with the hub's
+// object gone nobody can fix that. Its successor takes over what is left.
+func (s *slot) yields() bool {
+	const looks = 3
+	return s.want != nil && !s.want.Terminating() && s.attempts >= looks && s.next() == watch && s.shows(s.doomed)
+}
+
 // shows reports whether the edge holds exactly this offer.
 func (s *slot) shows(work *handlers.Offer) bool {
 	held := s.held

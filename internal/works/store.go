@@ -2,6 +2,7 @@ package works
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -37,32 +38,29 @@ func (s *Service) store(ctx context.Context, key queue.Key) error {
 			return err
 		}
 	}
-	owed := false
 	for _, cache := range [...]*hub.Cache[*handlers.Work]{s.Caches.Works, s.Caches.References} {
 		var update *handlers.WorkUpdate
 		err := cache.Apply(ctx, key.Cluster, key.Name, func(work *handlers.Work) *hub.Write[*handlers.Work] {
 			update = s.decide(c, work, status)
 			return workWrite(update)
 		})
-		if err != nil {
-			if queue.IsPermanent(err) && status != nil && update.Part == handlers.EdgeStatus {
-				s.pending.Done(key, status)
-				s.link.Refuse(wire.Works, key.Cluster, err)
-				s.writes.Add(key) // for our own condition
-				return nil
-			}
-			return err
-		}
-		if update != nil && update.Part == handlers.EdgeStatus {
+		switch {
+		case update == nil:
+		case update.Part == handlers.EdgeStatus && queue.IsPermanent(err):
+			s.link.Refuse(wire.Works, key.Cluster, err)
+			s.pending.Done(key, status)
+			s.writes.Add(key) // our own condition may still be due
+			return nil
+		case err != nil:
+			return errors.New(err.Error()) // never permanent: a webhook that refuses our own write may change its mind
+		case update.Part == handlers.EdgeStatus:
 			s.Metrics.StatusSeconds.Observe(time.Since(status.waitsSince).Seconds())
+		case update.Part == handlers.Finalizers && status != nil:
+			s.writes.Add(key) // the status is next
+			return nil
 		}
-		owed = owed || update != nil && update.Part == handlers.Finalizers
 	}
-	if owed {
-		s.writes.Add(key)
-	} else {
-		s.pending.Done(key, status)
-	}
+	s.pending.Done(key, status)
 	return nil
 }
 

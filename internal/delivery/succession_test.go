@@ -1,0 +1,38 @@
+package delivery_test
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/ocm-mqtt-bridge/bridge/internal/delivery"
+	"github.com/ocm-mqtt-bridge/bridge/internal/simedge"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
+)
+
+func TestAnOrphanPolicyThatCannotBeAppliedHoldsTheDeleteButNotASuccessor(t *testing.T) {
+	w := newWorld(1, func(string, ...any) {})
+	var refusal error
+	w.agent = simedge.NewAgent(simedge.Config{Cluster: cluster, Admit: func(simedge.ResourceID) error { return refusal }}, w.now)
+	w.agent.Connect()
+	w.create("a", "")
+	w.run(time.Minute)
+
+	refusal = errors.New("denied by a webhook")
+	w.edit("a", func(work *handlers.Work) { work.Spec, work.Generation = w.spec("a", orphan), 2 })
+	w.delete("a")
+	w.run(24 * time.Hour)
+	if w.hub["a"] == nil {
+		t.Fatal("time released the finalizer")
+	}
+
+	w.edit("a", func(work *handlers.Work) { work.Finalizers = nil })
+	w.create("a", "")
+	w.run(time.Minute)
+	if held, _ := w.agent.Work("a"); held.UID != w.hub["a"].UID {
+		t.Errorf("the edge holds %s, not the successor", held.UID)
+	}
+	if w.sent[delivery.Delete] > 0 || len(w.agent.History()) > 0 {
+		t.Errorf("%d deletes were sent, and the edge lost %v", w.sent[delivery.Delete], w.agent.History())
+	}
+}
