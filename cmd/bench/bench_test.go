@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"io"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -18,6 +19,9 @@ func TestEveryScenarioEndsInTheRightState(t *testing.T) {
 	b := tinyBench(t)
 	for _, s := range scenarios {
 		t.Run(s.name, func(t *testing.T) {
+			if b.real && !slices.Contains([]string{"rollout", "templates", "profiles", "addons"}, s.name) {
+				t.Skip("a real hub is slow to start, and four scenarios write every kind that the others do")
+			}
 			t.Parallel()
 			var figures bytes.Buffer
 			b := b
@@ -93,6 +97,6 @@ func tinyBench(t *testing.T) bench {
 	if err != nil {
 		t.Fatal(err)
 	}
-	opts := options{tls: true, scale: 0.0002, samples: 2, floodRate: 100, watch: 100 * time.Millisecond, stall: time.Minute}
+	opts := options{real: testbed.Real(), tls: true, scale: 0.0002, samples: 2, floodRate: 100, watch: 100 * time.Millisecond, stall: time.Minute}
 	return bench{options: opts, command: command, dir: t.TempDir(), out: newOutput(io.Discard, io.Discard, false)}
 }
