@@ -34,7 +34,7 @@ type client struct {
 	downs    chan error
 }
 
-func connect(t *testing.T, config Config, will *paho.Publish) *client {
+func connect(t *testing.T, config Config, will func() *paho.Publish) *client {
 	t.Helper()
 	c := &client{t: t, received: make(chan *paho.Publish, 100), ups: make(chan struct{}, 100), downs: make(chan error, 1000)}
 	var err error
@@ -107,7 +107,7 @@ func TestKeepaliveFindsASilentLinkAndTheWillIsSent(t *testing.T) {
 	must(t, err)
 	t.Cleanup(link.Stop)
 	watcher := connect(t, Config{URL: server.URL}, nil)
-	c := connect(t, Config{URL: server.URLVia(link.Addr), KeepAlive: 2 * time.Second}, message("in", "will"))
+	c := connect(t, Config{URL: server.URLVia(link.Addr), KeepAlive: 2 * time.Second}, func() *paho.Publish { return message("in", "will") })
 	next(t, watcher.ups)
 	next(t, c.ups)
 
