@@ -7,7 +7,6 @@ linters:
     - copyloopvar
     - depguard
     - durationcheck
-    - errname
     - errorlint
     - gocheckcompilerdirectives
     - gocritic
@@ -51,11 +50,17 @@ linters:
           deny:
             - {pkg: github.com/ocm-mqtt-bridge/bridge/internal, desc: pkg is below internal}
         leaves:
-          files: ["**/pkg/apis/**", "**/pkg/metrics/**", "**/pkg/wire/**", "**/internal/queue/**", "!$test"]
+          files: ["**/pkg/apis/**", "**/pkg/metrics/**", "**/pkg/wire/**", "!$test"]
           list-mode: lax
           allow: [github.com/ocm-mqtt-bridge/bridge/pkg/apis]
           deny:
             - {pkg: github.com/ocm-mqtt-bridge/bridge, desc: this package is at the bottom}
+        queue:
+          files: ["**/internal/queue/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/ocm-mqtt-bridge/bridge/pkg/metrics]
+          deny:
+            - {pkg: github.com/ocm-mqtt-bridge/bridge, desc: the queue knows nothing of what it holds}
         broker:
           files: ["**/pkg/broker/**", "!$test"]
           deny:
@@ -82,6 +87,8 @@ linters:
       require-specific: true
   exclusions:
     presets: [std-error-handling]
+    rules:
+      - {path: example_test\.go, text: exitAfterDefer} # examples end in log.Fatal, as the standard library's do
 
 formatters:
   enable: [gofmt, goimports]

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 
 	"github.com/ocm-mqtt-bridge/bridge/examples"
@@ -90,7 +91,7 @@ func (w *world) addEdge(ctx context.Context, name string) error {
 func (w *world) onStop(cleanup func()) { w.cleanups = append(w.cleanups, cleanup) }
 
 func (w *world) stop() {
-	for i := len(w.cleanups) - 1; i >= 0; i-- {
-		w.cleanups[i]()
+	for _, cleanup := range slices.Backward(w.cleanups) {
+		cleanup()
 	}
 }
