@@ -80,9 +80,11 @@ func (s *Service) syncProfile(ctx context.Context, key queue.Key) error {
 }
 
 func (s *Service) recordSynced(ctx context.Context, profile *inventory.ClusterProfile) {
-	if !s.serves[hub.Events] {
+	// Otherwise an edge whose status flaps would fill the hub with Events.
+	if _, recent := s.recentlySynced.Get(profile.UID); recent || !s.serves[hub.Events] {
 		return
 	}
+	s.recentlySynced.Set(profile.UID, true, time.Minute)
 	now := metav1.Now()
 	err := s.config.Client.Send(ctx, hub.Events, profile.Namespace, "", hub.Create, corev1.Event{
 		ObjectMeta: metav1.ObjectMeta{GenerateName: profile.Name + "-"},

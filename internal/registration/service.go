@@ -11,6 +11,7 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/apimachinery/pkg/util/wait"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 	inventory "sigs.k8s.io/cluster-inventory-api/apis/v1alpha1"
@@ -58,6 +59,7 @@ type Service struct {
 	waiting         waitingRoom
 	presences       presences
 	mirrors         mirrors
+	recentlySynced  *cache.Expiring // the UIDs of profiles that have had an Event
 }
 
 // New returns once its caches hold the hub's state. They run until ctx ends.
@@ -73,6 +75,7 @@ func New(ctx context.Context, config Config) (*Service, error) {
 		clusterRequests: queue.NewLatest[*clusterRequest](),
 		addOnRequests:   queue.NewLatest[*wire.Event](),
 		refusals:        queue.NewLatest[*wire.Event](),
+		recentlySynced:  cache.NewExpiring(),
 		waiting:         waitingRoom{limit: config.MaxPendingClusters, names: map[string]bool{}},
 		presences:       presences{byCluster: map[string]presence{}},
 		mirrors:         mirrors{byCluster: map[string]map[wire.Kind]*mirror{}},
@@ -133,17 +136,17 @@ func follow[T any, P object[T]](ctx context.Context, s *Service, syncing *sync.W
 		P(decoded).SetManagedFields(nil)
 		return decoded, err
 	}
-	cache := hub.NewCache(s.config.Client, source)
+	objects := hub.NewCache(s.config.Client, source)
 	if s.serves[source.Resource] {
-		go cache.Run(ctx)
+		go objects.Run(ctx)
 		syncing.Go(func() {
 			select {
-			case <-cache.Synced():
+			case <-objects.Synced():
 			case <-ctx.Done():
 			}
 		})
 	}
-	return cache
+	return objects
 }
 
 // Serve connects to the broker and works until ctx ends. Only the leader calls it, and only once.

@@ -48,6 +48,7 @@ func (a *Agent) AddOns() versioned.Interface {
 	return must(versioned.NewForConfigAndClient(config, &http.Client{Transport: addOnServer{a}}))
 }
 
+// must is for calls that fail only by a mistake in this package.
 func must[T any](value T, err error) T {
 	if err != nil {
 		panic(err)
@@ -141,18 +142,23 @@ func (s addOnServer) answer(request *http.Request) (any, error) {
 		return s.patch(request, query, name)
 	case parameters.Get("watch") == "true":
 		return s.watch(request.Context(), query, parameters)
+	case name != "":
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		entry, err := s.find(query, name)
+		if err != nil {
+			return nil, err
+		}
+		return handlers.AddOnAs(query.kind, entry.shown)
 	}
 	addOns, version := s.list(query)
 	items := []metav1.Object{}
 	for _, addOn := range addOns {
 		item, err := handlers.AddOnAs(query.kind, addOn)
-		if err != nil || addOn.Name == name {
-			return item, err
+		if err != nil {
+			return nil, err
 		}
 		items = append(items, item)
-	}
-	if name != "" {
-		return nil, apierrors.NewNotFound(addOnResource, name)
 	}
 	return struct {
 		metav1.TypeMeta
@@ -169,6 +175,14 @@ func (s addOnServer) awaitFirstSync(ctx context.Context) error {
 	case <-time.After(firstSyncWait):
 	}
 	return apierrors.NewServiceUnavailable("the hub has not sent the cluster's add-ons yet: the broker or the bridge is down, or the cluster is not accepted")
+}
+
+// find needs the lock.
+func (s addOnServer) find(query addOnQuery, name string) (*addOnEntry, error) {
+	if entry := s.addOns.byName[name]; entry != nil && query.matches(entry.shown) {
+		return entry, nil
+	}
+	return nil, apierrors.NewNotFound(addOnResource, name)
 }
 
 // list returns the matching add-ons by name, and the store's version.
@@ -189,9 +203,8 @@ func (s addOnServer) patch(request *http.Request, query addOnQuery, name string)
 		return nil, err
 	}
 	s.change(func() {
-		entry := s.addOns.byName[name]
-		if entry == nil || !query.matches(entry.shown) {
-			err = apierrors.NewNotFound(addOnResource, name)
+		var entry *addOnEntry
+		if entry, err = s.find(query, name); err != nil {
 			return
 		}
 		var updated *handlers.AddOn

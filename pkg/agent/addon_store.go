@@ -37,6 +37,7 @@ type addOnStore struct {
 type addOnEntry struct {
 	hub, shown *handlers.AddOn
 	edits      *statusEdits      // until the hub's object has them
+	unsent     bool              // the edits change the hub's object
 	health     *metav1.Condition // the Available condition that this edge last set
 }
 
@@ -113,6 +114,7 @@ func (s *addOnStore) abandon(uid string) {
 func (s *addOnStore) show(entry *addOnEntry) {
 	shown := *entry.hub
 	shown.Status = entry.edits.apply(shown.Status)
+	entry.unsent = entry.edits != nil && !equality.Semantic.DeepEqual(shown.Status, entry.hub.Status)
 	if entry.shown != nil {
 		if shown.ResourceVersion = entry.shown.ResourceVersion; equality.Semantic.DeepEqual(&shown, entry.shown) {
 			return
@@ -140,7 +142,7 @@ func (s *addOnStore) unsent(restoreHealth bool, now time.Time) (addOns []*handle
 			status.Conditions = handlers.WithConditions(status.Conditions, now, *entry.health)
 			_ = s.edit(entry, status) // a change of conditions alone cannot fail
 		}
-		if entry.edits != nil && !equality.Semantic.DeepEqual(entry.shown.Status, entry.hub.Status) {
+		if entry.unsent {
 			addOn := *entry.hub
 			addOn.Annotations, addOn.Status = nil, entry.shown.Status // annotations can be large
 			addOns = append(addOns, &addOn)

@@ -61,6 +61,7 @@ type Agent struct {
 	cluster    *clusterv1.ManagedCluster // the hub's copy, or nil
 	deleted    bool                      // the hub deleted the cluster during this connection
 	synced     map[wire.Kind]time.Time   // when each kind's next resync is due
+	joinAfter  time.Time
 	nextBeat   time.Time
 	sent       map[string]attempt
 	addOns     addOnStore
@@ -138,8 +139,7 @@ func (a *Agent) Run(ctx context.Context) error {
 // newConnection names the next connection and returns its will.
 func (a *Agent) newConnection() *paho.Publish {
 	a.change(func() { a.connection = "-" + rand.Text() })
-	will, _ := a.encode(goodbye()) // its names were checked by New
-	return will
+	return must(a.encode(goodbye())) // New has checked its names
 }
 
 // goodbye has a payload because some brokers refuse a will without one.

@@ -88,6 +88,7 @@ func (a *Agent) due(now time.Time) (events []wire.Event, next time.Time) {
 		}
 		wakeAt(a.nextBeat)
 	}
+	wakeAt(a.joinAfter)
 	for _, resync := range a.synced {
 		wakeAt(resync)
 	}
@@ -95,9 +96,12 @@ func (a *Agent) due(now time.Time) (events []wire.Event, next time.Time) {
 	wanted := map[string]bool{}
 	for _, w := range a.wants(now) {
 		wanted[w.key] = true
-		w.event.Payload, _ = json.Marshal(w.payload) // API types always encode
 		// The hub takes one status for each version of an add-on, so a later one waits for its answer.
-		content := cmp.Or(w.event.ResourceVersion, string(w.event.Payload))
+		// A resync's list changes with each answer to it, which is no reason to ask again.
+		content := w.event.ResourceVersion
+		if content == "" && w.event.Action != wire.SpecResyncRequest {
+			content = string(must(json.Marshal(w.payload)))
+		}
 		last := a.sent[w.key]
 		if last.content != content {
 			last = attempt{content: content}
@@ -106,6 +110,7 @@ func (a *Agent) due(now time.Time) (events []wire.Event, next time.Time) {
 			last.delay = min(max(2*last.delay, firstRetry), lastRetry)
 			last.retry = now.Add(early(last.delay))
 			a.sent[w.key] = last
+			w.event.Payload = must(json.Marshal(w.payload))
 			events = append(events, w.event)
 		}
 	}
@@ -120,8 +125,7 @@ func (a *Agent) due(now time.Time) (events []wire.Event, next time.Time) {
 
 func (a *Agent) heartbeat(now time.Time) wire.Event {
 	lease, _ := handlers.RenewLease(a.cluster, nil, now, now)
-	payload, _ := json.Marshal(lease)
-	return wire.Event{Kind: wire.Leases, Action: wire.SpecUpdate, Payload: payload}
+	return wire.Event{Kind: wire.Leases, Action: wire.SpecUpdate, Payload: must(json.Marshal(lease))}
 }
 
 func (a *Agent) wants(now time.Time) (wants []want) {
@@ -129,7 +133,7 @@ func (a *Agent) wants(now time.Time) (wants []want) {
 		wants = append(wants, want{string(kind) + string(action), wire.Event{Kind: kind, Action: action}, payload})
 	}
 	switch {
-	case a.deleted:
+	case a.deleted, now.Before(a.joinAfter):
 	case a.cluster == nil && !a.config.AddOnsOnly:
 		add(wire.Clusters, wire.SpecCreate, a.request)
 	case !now.Before(a.synced[wire.Clusters]):

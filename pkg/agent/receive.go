@@ -35,7 +35,7 @@ func (a *Agent) take(event *wire.Event) error {
 	case !event.DeletedAt.IsZero() && event.Kind == wire.AddOns:
 		a.addOns.remove(func(uid string) bool { return uid == event.ResourceID })
 	case !event.DeletedAt.IsZero():
-		if a.cluster != nil && string(a.cluster.UID) == event.ResourceID {
+		if a.cluster == nil || string(a.cluster.UID) == event.ResourceID {
 			// Joining again at once would undo the administrator's decision.
 			a.config.Log.Warn("the hub has removed the cluster: the agent asks to join again when it next connects")
 			a.cluster, a.deleted = nil, true
@@ -112,8 +112,9 @@ func (a *Agent) refused(event *wire.Event) {
 			// The newer version has arrived meanwhile.
 		case aboutAddOn:
 			delete(a.synced, wire.AddOns)
-		case fault == wire.ErrNotFound:
-			a.cluster = nil
+		case fault == wire.ErrNotFound && a.cluster != nil:
+			// The hub has lost the cluster, or word of its deletion is on the way.
+			a.cluster, a.joinAfter = nil, time.Now().Add(firstRetry)
 		default:
 			delete(a.synced, wire.Clusters)
 		}

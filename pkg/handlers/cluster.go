@@ -27,7 +27,8 @@ const AgentAnnotationPrefix = "agent.open-cluster-management.io/"
 const (
 	MaxClaims            = 128
 	MaxResourceNames     = 128
-	maxClientConfigs     = 8
+	maxClientConfigs     = 4
+	maxCABundle          = 32 << 10
 	maxAgentAnnotations  = 16 << 10 // bytes, together
 	maxKubernetesVersion = 128
 )
@@ -115,6 +116,9 @@ func checkClientConfigs(configs []clusterv1.ClientConfig) error {
 		return fmt.Errorf("%w: %d client configs, and the limit is %d", wire.ErrOversize, len(configs), maxClientConfigs)
 	}
 	for _, config := range configs {
+		if len(config.URL) > 2048 || len(config.CABundle) > maxCABundle {
+			return fmt.Errorf("%w: a client config's limits are 2048 bytes of URL and %d of CA bundle", wire.ErrOversize, maxCABundle)
+		}
 		if parsed, err := url.Parse(config.URL); err != nil || parsed.Scheme != "https" || parsed.Host == "" || !wire.SafeText(config.URL) {
 			return fmt.Errorf("%w: the API server URL %.100q does not have the form https://HOST", wire.ErrMalformed, config.URL)
 		}

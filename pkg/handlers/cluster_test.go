@@ -83,7 +83,8 @@ func TestAnEdgeEditsOnlyItsOwnPartOfACluster(t *testing.T) {
 		"a bad annotation key":     {request: `{"metadata":{"annotations":{"agent.open-cluster-management.io/a b":""}}}`, fault: wire.ErrMalformed},
 		"a plaintext URL":          {request: `{"spec":{"managedClusterClientConfigs":[{"url":"http://a"}]}}`, fault: wire.ErrMalformed},
 		"an escape in a URL":       {request: `{"spec":{"managedClusterClientConfigs":[{"url":"https://a/\u009b2J"}]}}`, fault: wire.ErrMalformed},
-		"many client configs":      {request: `{"spec":{"managedClusterClientConfigs":[` + listOf(9, `{"url":"https://a%d"}`) + `]}}`, fault: wire.ErrOversize},
+		"many client configs":      {request: `{"spec":{"managedClusterClientConfigs":[` + listOf(5, `{"url":"https://a%d"}`) + `]}}`, fault: wire.ErrOversize},
+		"a large CA bundle":        {request: strings.Replace(configs, "Y2E=", strings.Repeat("Y2Fi", 11<<10), 1), fault: wire.ErrOversize},
 		"large annotations":        {request: strings.Replace(agentAnnotation, "oslo", strings.Repeat("x", 16<<10), 1), fault: wire.ErrOversize},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -2,6 +2,8 @@ package wire
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -63,11 +65,11 @@ func HoldingsOf(payload []byte) (Holdings, error) {
 	return held, nil
 }
 
-// SpecResync returns the holdings as a payload, in no particular order.
+// SpecResync returns the holdings as a payload, in order of UID.
 func (h Holdings) SpecResync() SpecResync {
 	list := SpecResync{Versions: make([]ResourceVersion, 0, len(h))}
-	for uid, text := range h {
-		version, _ := strconv.ParseInt(text, 10, 64) // zero matches no object, which is then sent again
+	for _, uid := range slices.Sorted(maps.Keys(h)) {
+		version, _ := strconv.ParseInt(h[uid], 10, 64) // zero matches no object, which is then sent again
 		list.Versions = append(list.Versions, ResourceVersion{uid, version})
 	}
 	return list
