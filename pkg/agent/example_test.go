@@ -3,7 +3,6 @@ package agent_test
 import (
 	"context"
 	"fmt"
-	"log"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -24,14 +23,14 @@ func Example() {
 
 	a, err := agent.New(agent.Config{Cluster: "shop1", Broker: broker.Config{URL: brokerURL}})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	err = a.SetStatus(clusterv1.ManagedClusterStatus{
 		Version:  clusterv1.ManagedClusterVersion{Kubernetes: "v1.34.3"},
 		Capacity: clusterv1.ResourceList{"cpu": resource.MustParse("8")},
 	})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	go func() { _ = a.Run(ctx) }()
 
@@ -49,7 +48,7 @@ func ExampleAgent_AddOns() {
 
 	a, err := agent.New(agent.Config{Cluster: "shop2", Broker: broker.Config{URL: brokerURL}, AddOnsOnly: true})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	go func() { _ = a.Run(ctx) }()
 
@@ -71,7 +70,7 @@ func ExampleAgent_AddOns_status() {
 
 	a, err := agent.New(agent.Config{Cluster: "shop3", Broker: broker.Config{URL: brokerURL}, AddOnsOnly: true})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	go func() { _ = a.Run(ctx) }()
 
@@ -79,7 +78,7 @@ func ExampleAgent_AddOns_status() {
 	patch := []byte(`{"status":{"conditions":[{"type":"Available","status":"True","reason":"Shipping"}]}}`)
 	addOn, err := addOns.Patch(ctx, "logs", types.MergePatchType, patch, metav1.PatchOptions{}, "status")
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	fmt.Println(addOn.Status.Conditions[0].Reason)
 	fmt.Println(apierrors.ReasonForError(addOns.Delete(ctx, "logs", metav1.DeleteOptions{})))

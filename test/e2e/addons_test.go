@@ -74,7 +74,7 @@ func TestAnAddOnStatusSetOfflineArrivesLaterAndUndoesNothing(t *testing.T) {
 	m.createAddOn("logs", nil)
 	l := m.startLibrary(viaAddr(link.Addr))
 	l.patchAddOn("logs", conditionPatch("Available", "False"))
-	m.awaitAddOn("logs", "Available", "False")
+	m.awaitAddOnHealth("logs", "False")
 
 	link.Cut()
 	eventually(t, "the edge is offline", func() error { return expect(!l.Connected(), "it is not") })
@@ -82,7 +82,7 @@ func TestAnAddOnStatusSetOfflineArrivesLaterAndUndoesNothing(t *testing.T) {
 	m.patchAddOn("logs", conditionPatch("Configured", "True"), "status")
 	m.patchAddOn("logs", `{"status":{"namespace":"from-the-hub"}}`, "status")
 	link.Restore()
-	addOn := m.awaitAddOn("logs", "Available", "True")
+	addOn := m.awaitAddOnHealth("logs", "True")
 	must(t, errors.Join(conditionIs(addOn.Status.Conditions, "Configured", "True"), expect(addOn.Status.Namespace == "from-the-hub", "it is %+v", addOn)))
 
 	// The last of a burst wins, even if it equals what the hub held before.
@@ -91,7 +91,7 @@ func TestAnAddOnStatusSetOfflineArrivesLaterAndUndoesNothing(t *testing.T) {
 	}
 	l.patchAddOn("logs", `{"status":{"addOnMeta":{"displayName":"done"}}}`)
 	eventually(t, "the burst has arrived", func() error {
-		return expect(m.awaitAddOn("logs", "Available", "True").Status.AddOnMeta.DisplayName == "done", "it has not")
+		return expect(m.awaitAddOnHealth("logs", "True").Status.AddOnMeta.DisplayName == "done", "it has not")
 	})
 }
 
@@ -102,12 +102,12 @@ func TestAnAddOnsOwnProcessDoesNotSpeakForTheCluster(t *testing.T) {
 	m.createAddOn("logs", nil)
 	l := m.startLibrary(func(config *agent.Config) { config.AddOnsOnly = true })
 	l.patchAddOn("logs", conditionPatch("Available", "True"))
-	m.awaitAddOn("logs", "Available", "True")
+	m.awaitAddOnHealth("logs", "True")
 
 	_, err := l.AddOns().AddonV1beta1().ManagedClusterAddOns(m.name).Patch(f.ctx, "logs", types.JSONPatchType,
 		[]byte(`[{"op":"replace","path":"/status/conditions/0/status","value":"False"}]`), metav1.PatchOptions{}, "status")
 	must(t, err)
-	m.awaitAddOn("logs", "Available", "False")
+	m.awaitAddOnHealth("logs", "False")
 	l.stop()
 	if conditions := m.get().Status.Conditions; len(conditions) > 0 || b.metric("events_total", "kind=lease") > 0 {
 		t.Errorf("it sent heartbeats, or the cluster has %+v", conditions)
@@ -135,7 +135,7 @@ func TestAnEdgeSetsOnlyTheStatusOfItsOwnCurrentAddOns(t *testing.T) {
 	s.refused(wire.AddOns, wire.StatusUpdate, with(strings.Replace(conditionPatch("Available", "True"), "2026-01-01T00:00:00Z", "9999-12-31T23:59:59-12:00", 1)), wire.ErrMalformed, "year")
 
 	s.send(wire.AddOns, wire.StatusUpdate, with(`{"spec":{"installNamespace":"mine"},`+conditionPatch("Available", "True")[1:]))
-	if stored := s.awaitAddOn("logs", "Available", "True"); stored.Labels["team"] != "a" || stored.Generation != current.Generation {
+	if stored := s.awaitAddOnHealth("logs", "True"); stored.Labels["team"] != "a" || stored.Generation != current.Generation {
 		t.Errorf("more than the status changed: %+v", stored)
 	}
 	if _, err := s.addOns().Get(f.ctx, "invented", metav1.GetOptions{}); !apierrors.IsNotFound(err) {
@@ -160,7 +160,7 @@ func TestAnEdgeThatAsksForV1beta1AddOnsGetsAndSetsThem(t *testing.T) {
 
 	addOn.Status.Conditions = []metav1.Condition{{Type: "Available", Status: "True", Reason: "Test"}}
 	s.send(wire.AddOnsV1beta1, wire.StatusUpdate, addOn)
-	if stored := s.awaitAddOn("logs", "Available", "True").Status; stored.AddOnConfiguration.CRName == "" || len(stored.Registrations) != 1 { //nolint:staticcheck // it must survive
+	if stored := s.awaitAddOnHealth("logs", "True").Status; stored.AddOnConfiguration.CRName == "" || len(stored.Registrations) != 1 { //nolint:staticcheck // it must survive
 		t.Errorf("the status lost fields: %+v", stored)
 	}
 	s.next(wire.AddOnsV1beta1, wire.SpecUpdate, "Available")

@@ -65,9 +65,9 @@ func TestBridgeAgentReportsItsClusterAndSendsOnlyChanges(t *testing.T) {
 		return expect(c.Status.Version.Kubernetes == version.GitVersion && len(c.Status.ClusterClaims) == 1 && c.Annotations[siteAnnotation] == "oslo" &&
 			(!site.hub.Real || capacity.Value() == 12 && allocatable.Value() == 7), "it is %+v", c)
 	})
-	m.awaitAddOn("fresh", "Available", "True")
-	m.awaitAddOn("stale", "Available", "False")
-	m.awaitAddOn("missing", "Available", "Unknown")
+	m.awaitAddOnHealth("fresh", "True")
+	m.awaitAddOnHealth("stale", "False")
+	m.awaitAddOnHealth("missing", "Unknown")
 	if now := m.patchAddOn("customized", "{}"); now.ResourceVersion != customized.ResourceVersion {
 		t.Errorf("an add-on that judges its own health became %+v", now)
 	}

@@ -141,13 +141,13 @@ func (m member) patchAddOn(name, patch string, subresource ...string) *handlers.
 	return addOn
 }
 
-func (m member) awaitAddOn(name, kind string, status metav1.ConditionStatus) (addOn *handlers.AddOn) {
+func (m member) awaitAddOnHealth(name string, status metav1.ConditionStatus) (addOn *handlers.AddOn) {
 	m.f.t.Helper()
 	eventually(m.f.t, "add-on "+name+" has its condition", func() (err error) {
 		if addOn, err = m.addOns().Get(m.f.ctx, name, metav1.GetOptions{}); err != nil {
 			return err
 		}
-		return conditionIs(addOn.Status.Conditions, kind, status)
+		return conditionIs(addOn.Status.Conditions, "Available", status)
 	})
 	return addOn
 }

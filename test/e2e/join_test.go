@@ -291,7 +291,7 @@ func TestUnacceptingStopsTrafficAndDeletesNothing(t *testing.T) {
 	m.createAddOn("logs", nil)
 	l, s := m.startLibrary(), m.script()
 	l.patchAddOn("logs", conditionPatch("Available", "True"))
-	m.awaitAddOn("logs", "Available", "True")
+	m.awaitAddOnHealth("logs", "True")
 	m.awaitOnline()
 	lease, profile := m.awaitLease(), m.awaitProfile("it is synced", profileHealthy("True"))
 
@@ -303,14 +303,14 @@ func TestUnacceptingStopsTrafficAndDeletesNothing(t *testing.T) {
 	must(t, err)
 	s.refused(wire.Leases, wire.SpecUpdate, "{}", wire.ErrNotServed, "")
 	consistently(t, time.Second, "no add-on is sent", func() error { return expect(s.take(wire.AddOns, wire.SpecCreate, "secret") == nil, "one is") })
-	m.awaitAddOn("logs", "Available", "True")
+	m.awaitAddOnHealth("logs", "True")
 	if m.awaitLease().UID != lease.UID || m.awaitProfile("it is kept", profileHealthy("True")).UID != profile.UID {
 		t.Error("the lease or the profile was replaced")
 	}
 
 	m.accept(true)
 	m.awaitOnline()
-	m.awaitAddOn("logs", "Available", "False")
+	m.awaitAddOnHealth("logs", "False")
 	l.patchAddOn("secret", conditionPatch("Available", "True"))
 }
 
@@ -329,4 +329,20 @@ func TestKindsThatTheHubLacksAreSkippedWithOneLineEach(t *testing.T) {
 			t.Errorf("%s is in the log %d times", kind, count)
 		}
 	}
+}
+
+func TestAnEdgeThatTheHubHasLostJoinsAgain(t *testing.T) {
+	f := newFleet(t)
+	b := f.startBridge()
+	m := f.addMember(1)
+	m.startLibrary()
+	m.awaitOnline()
+	b.Kill()
+	must(t, f.hub.clusters.Delete(f.ctx, m.name, metav1.DeleteOptions{}))
+	b.restart()
+	if m.get().Spec.HubAcceptsClient {
+		t.Error("the cluster came back accepted")
+	}
+	m.accept(true)
+	m.awaitOnline()
 }

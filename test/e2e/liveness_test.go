@@ -62,7 +62,7 @@ func TestAvailableTurnsUnknownAfterTheGracePeriodAndComesBack(t *testing.T) {
 	m.createAddOn("logs", nil)
 	m.startLibrary(viaAddr(link.Addr)).patchAddOn("logs", conditionPatch("Available", "True"))
 	m.awaitOnline()
-	m.awaitAddOn("logs", "Available", "True")
+	m.awaitAddOnHealth("logs", "True")
 
 	link.Cut()
 	m.awaitCondition(clusterConnected, "False")
@@ -70,12 +70,12 @@ func TestAvailableTurnsUnknownAfterTheGracePeriodAndComesBack(t *testing.T) {
 	if silence := time.Since(handlers.LeaseRenewed(m.awaitLease())); silence < 10*time.Second {
 		t.Errorf("Unknown only %s after the last heartbeat", silence)
 	}
-	m.awaitAddOn("logs", "Available", "Unknown")
+	m.awaitAddOnHealth("logs", "Unknown")
 	m.awaitProfile("it follows", profileHealthy("Unknown"))
 
 	link.Restore()
 	m.awaitOnline()
-	m.awaitAddOn("logs", "Available", "True")
+	m.awaitAddOnHealth("logs", "True")
 	m.awaitProfile("it follows", profileHealthy("True"))
 }
 
@@ -162,11 +162,11 @@ func TestARestartOverAConvergedFleetWritesNothing(t *testing.T) {
 	for _, m := range members {
 		m.awaitOnline()
 		m.awaitLease()
-		m.awaitAddOn("logs", "Available", "True")
+		m.awaitAddOnHealth("logs", "True")
 		m.awaitProfile("it has the claim", func(p *clusterProfile) error { return expect(len(p.Status.Properties) == 1, "it does not") })
 	}
 	pending.get()
-	gone.awaitAddOn("logs", "Available", "Unknown")
+	gone.awaitAddOnHealth("logs", "Unknown")
 	gone.awaitProfile("it follows", profileHealthy("Unknown"))
 
 	restarted := time.Now()
