@@ -77,6 +77,12 @@ func TestSilentClusterCostsLittleDelaysNobodyAndKeepsItsFinalizers(t *testing.T)
 		t.Errorf("the delete was released, or the metrics hide the backlog")
 	}
 
+	// Each change brings a probe forward. That must not put the one after the last change off until the audit.
+	for _, w := range works[:7] {
+		changed := time.Now()
+		w.set("v2")
+		silent.await("the change is followed by a probe", probe, since(changed))
+	}
 	resume()
 	for _, w := range works {
 		w.awaitApplied()
