@@ -147,12 +147,11 @@ func (e *enrolledEdge) startWorkAgent() {
 }
 
 // deliver creates a work, and waits for the hub to show it applied.
-func (e *enrolledEdge) deliver(name string) *work {
+func (e *enrolledEdge) deliver(name string) {
 	e.f.t.Helper()
-	w := e.createWork(name, "1").await("is applied", func(object *workv1.ManifestWork) error { return appliedAt(object.Generation, object.Status) })
+	e.createWork(name, "1").await("is applied", func(object *workv1.ManifestWork) error { return appliedAt(object.Generation, object.Status) })
 	if stockAgent != "" {
 		_, err := e.cluster.Kube.CoreV1().ConfigMaps(e.name).Get(e.f.ctx, name, metav1.GetOptions{})
 		must(e.f.t, err)
 	}
-	return w
 }

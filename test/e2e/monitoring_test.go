@@ -39,11 +39,11 @@ func TestAlertsFireWhenTheyShouldAndDashboardQueriesParse(t *testing.T) {
 	f := newFleet(t)
 	runProgram(t, "", "promtool", "test", "rules", monitoringDir+"alerts_test.yaml")
 
-	rules := "groups:\n- name: dashboard\n  rules:\n"
+	rules := []byte("groups:\n- name: dashboard\n  rules:\n")
 	for i, query := range dashboardQueries(t) {
-		rules += fmt.Sprintf("  - {record: panel%d, expr: %q}\n", i, strings.ReplaceAll(query, "$__rate_interval", "1m"))
+		rules = fmt.Appendf(rules, "  - {record: panel%d, expr: %q}\n", i, strings.ReplaceAll(query, "$__rate_interval", "1m"))
 	}
-	runProgram(t, "", "promtool", "check", "rules", f.file("rules.yaml", rules))
+	runProgram(t, "", "promtool", "check", "rules", f.file("rules.yaml", string(rules)))
 }
 
 func TestEachAlertIsTestedAndHasARunbookSection(t *testing.T) {
@@ -79,7 +79,7 @@ func TestEveryMetricInTheAlertsAndTheDashboardExists(t *testing.T) {
 			for _, d := range []*daemon{working, withCertificates} {
 				page, err := testbed.Get(f.ctx, "http://"+d.addr+"/metrics")
 				must(t, err)
-				if regexp.MustCompile(`(?m)^` + use[1] + `\b.*` + label).Match([]byte(page)) {
+				if regexp.MustCompile(`(?m)^` + use[1] + `\b.*` + label).Match(page) {
 					return nil
 				}
 			}
