@@ -82,6 +82,8 @@ linters:
       disabled-checks: [ifElseChain]
     misspell:
       ignore-rules: [mosquitto, executer] # the second is a key on the wire
+    modernize:
+      disable: [stringsbuilder] # += reads better where speed is no concern
     nolintlint:
       require-explanation: true
       require-specific: true
