@@ -43,7 +43,7 @@ func Load(t testing.TB, name string) []Message {
 	for line := range strings.Lines(string(text)) {
 		var recorded struct {
 			Dir, Topic, ContentType, Payload string
-			Ms                               time.Duration
+			Ms                               int
 			UserProperties                   [][2]string
 		}
 		if err := json.Unmarshal([]byte(line), &recorded); err != nil {
@@ -57,7 +57,7 @@ func Load(t testing.TB, name string) []Message {
 		messages = append(messages, Message{
 			Publish:   &paho.Publish{Topic: recorded.Topic, Properties: properties, Payload: []byte(payload)},
 			FromAgent: recorded.Dir == "from-agent",
-			At:        recorded.Ms * time.Millisecond,
+			At:        time.Duration(recorded.Ms) * time.Millisecond,
 		})
 	}
 	return messages

@@ -58,14 +58,14 @@ func next[T any](t *testing.T, from chan T) (value T) {
 	return value
 }
 
-func message(topic, payload string) *paho.Publish {
-	return &paho.Publish{Topic: topic, Payload: []byte(payload), Properties: &paho.PublishProperties{}}
+func message(payload string) *paho.Publish {
+	return &paho.Publish{Topic: "in", Payload: []byte(payload), Properties: &paho.PublishProperties{}}
 }
 
 // echo requires that the next message to arrive is the one it publishes.
 func (c *client) echo(payload string) {
 	c.t.Helper()
-	_, err := c.Publish(c.t.Context(), message("in", payload))
+	_, err := c.Publish(c.t.Context(), message(payload))
 	must(c.t, err)
 	if got := next(c.t, c.received); string(got.Payload) != payload {
 		c.t.Fatalf("received %.40q, want %.40q", got.Payload, payload)
@@ -93,7 +93,7 @@ func TestResubscribesAfterABrokerRestartAndQueuesNothing(t *testing.T) {
 	next(t, c.ups)
 	server.Kill()
 	_ = next(t, c.downs)
-	if _, err := c.Publish(t.Context(), message("in", "stale")); !errors.Is(err, ErrDown) || c.Up() {
+	if _, err := c.Publish(t.Context(), message("stale")); !errors.Is(err, ErrDown) || c.Up() {
 		t.Fatalf("while down, Publish gives %v and Up %v", err, c.Up())
 	}
 	must(t, server.Restart(t.Context()))
@@ -107,7 +107,7 @@ func TestKeepaliveFindsASilentLinkAndTheWillIsSent(t *testing.T) {
 	must(t, err)
 	t.Cleanup(link.Stop)
 	watcher := connect(t, Config{URL: server.URL}, nil)
-	c := connect(t, Config{URL: server.URLVia(link.Addr), KeepAlive: 2 * time.Second}, func() *paho.Publish { return message("in", "will") })
+	c := connect(t, Config{URL: server.URLVia(link.Addr), KeepAlive: 2 * time.Second}, func() *paho.Publish { return message("will") })
 	next(t, watcher.ups)
 	next(t, c.ups)
 
@@ -123,10 +123,10 @@ func TestKeepaliveFindsASilentLinkAndTheWillIsSent(t *testing.T) {
 func TestRefusesWhatWouldCostTheConnection(t *testing.T) {
 	c := connect(t, Config{URL: startBroker(t, testbed.BrokerOptions{MaxPacketSize: 4096}).URL}, nil)
 	next(t, c.ups)
-	if _, err := c.Publish(t.Context(), message("in", strings.Repeat("x", 4096))); !errors.Is(err, ErrTooLarge) {
+	if _, err := c.Publish(t.Context(), message(strings.Repeat("x", 4096))); !errors.Is(err, ErrTooLarge) {
 		t.Errorf("past the announced limit, the error is %v", err)
 	}
-	unsafe := message("in", "")
+	unsafe := message("")
 	unsafe.Properties.User.Add("note", "\u0085")
 	if _, err := c.Publish(t.Context(), unsafe); err == nil {
 		t.Error("a control character was sent")
@@ -141,7 +141,7 @@ func TestRetainedMessagesAreNotReplayed(t *testing.T) {
 	config := Config{URL: startBroker(t, testbed.BrokerOptions{}).URL}
 	first := connect(t, config, nil)
 	next(t, first.ups)
-	retained := message("in", "old")
+	retained := message("old")
 	retained.Retain = true
 	_, err := first.Publish(t.Context(), retained)
 	must(t, err)

@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 	workv1 "open-cluster-management.io/api/work/v1"
@@ -26,9 +27,9 @@ var (
 	churnedWorks      = []string{"w0", "w1", "w2", "w3"}
 	churnedReferences = []string{"r0", "r1"}
 
-	churnedWorkKind      = workv1.SchemeGroupVersion.WithResource("manifestworks")
+	churnedWorkKind      = schema.GroupVersion(workv1.GroupVersion).WithResource("manifestworks")
 	churnedReferenceKind = v1alpha1.GroupVersion.WithResource("referenceworks")
-	churnedTemplateKind  = workv1alpha1.SchemeGroupVersion.WithResource("manifestworkreplicasets")
+	churnedTemplateKind  = schema.GroupVersion(workv1alpha1.GroupVersion).WithResource("manifestworkreplicasets")
 )
 
 const churnNamespace = "app"

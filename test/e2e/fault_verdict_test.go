@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -34,16 +35,15 @@ func (v *verdict) add(kind, format string, args ...any) {
 }
 
 func (v *verdict) String() string {
-	text := fmt.Sprintf("%d works, %d removals", v.works, v.removals)
+	var counts, examples strings.Builder
 	for _, kind := range []string{wrongDeletion, stuckFinalizer, staleStatus, wrongWorkload, leftBehind} {
-		text += fmt.Sprintf(", %d %s", len(v.faults[kind]), kind)
-	}
-	for _, kind := range slices.Sorted(maps.Keys(v.faults)) {
-		for _, fault := range v.faults[kind][:min(5, len(v.faults[kind]))] {
-			text += "\n" + kind + ": " + fault
+		found := v.faults[kind]
+		fmt.Fprintf(&counts, ", %d %s", len(found), kind)
+		for _, fault := range found[:min(5, len(found))] {
+			fmt.Fprintf(&examples, "\n%s: %s", kind, fault)
 		}
 	}
-	return text
+	return fmt.Sprintf("%d works, %d removals%s%s", v.works, v.removals, &counts, &examples)
 }
 
 // A hubObject is the part of a work, a reference or a template that the verdict reads.

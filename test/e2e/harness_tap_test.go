@@ -31,20 +31,17 @@ type message struct {
 }
 
 func (m message) String() string {
-	text := fmt.Sprintf("%s %s %.20s %.8s v%s", m.at.Format("15:04:05.000"), m.Action, m.meta.Name, m.ResourceID, m.ResourceVersion)
+	parts := []string{fmt.Sprintf("%s %s %.20s %.8s v%s", m.at.Format("15:04:05.000"), m.Action, m.meta.Name, m.ResourceID, m.ResourceVersion)}
 	for _, c := range m.status.Conditions {
-		text += fmt.Sprintf(" %s=%s@%d", c.Type, c.Status, c.ObservedGeneration)
-	}
-	if isDelete(m) {
-		text += " (delete)"
+		parts = append(parts, fmt.Sprintf("%s=%s@%d", c.Type, c.Status, c.ObservedGeneration))
 	}
 	if isStatusRequest(m) || isSpecRequest(m) {
-		text += fmt.Sprintf(" %.120s", m.Payload)
+		parts = append(parts, fmt.Sprintf("%.120s", m.Payload))
 	}
 	if m.dropped {
-		text += " DROPPED"
+		parts = append(parts, "DROPPED")
 	}
-	return text
+	return strings.Join(parts, " ")
 }
 
 // A match selects messages. Where several are given, all must hold.
