@@ -20,15 +20,16 @@ func TestInstalledBinariesDeliverAWorkWithoutTheCheckout(t *testing.T) {
 	must(t, err)
 	clone, home := filepath.Join(t.TempDir(), "clone"), t.TempDir()
 	runProgram(t, "", "git", "clone", "--quiet", "file://"+root, clone)
-	runProgram(t, "", "env", "GOBIN="+home, "go", "-C", clone, "install", "./cmd/bridge")
+	runProgram(t, "", "env", "GOBIN="+home, "go", "-C", clone, "install", "-buildvcs=true", "./cmd/bridge")
 	archive := strings.TrimSpace(runProgram(t, "", filepath.Join(clone, "deploy/release.sh"), runtime.GOOS+"/"+runtime.GOARCH))
 	runProgram(t, "", "tar", "-xzf", filepath.Join(clone, archive), "-C", home, "--strip-components=1")
-	commit := runProgram(t, "", "git", "-C", clone, "describe", "--tags", "--always")
+	described := strings.Split(runProgram(t, "", "git", "-C", clone, "describe", "--tags", "--always"), "-g")
+	tagOrCommit := strings.TrimSpace(described[len(described)-1])
 	must(t, os.RemoveAll(clone))
 
 	for _, name := range []string{"bridge", "ocm-bridge"} {
 		binary, own := filepath.Join(home, name), f.otherSource()
-		requireText(t, runProgram(t, "", binary, "version"), strings.TrimSpace(commit))
+		requireText(t, runProgram(t, "", binary, "version"), tagOrCommit)
 		requireText(t, runProgram(t, "", binary, "status", "--help"), "template "+name+" status")
 		command := exec.Command(binary, own.runArgs("--listen", testbed.FreeAddr())...)
 		command.Dir = home
