@@ -20,9 +20,9 @@ type liveness struct {
 	missedAt     time.Time
 	unsubscribed bool // the broker said that nobody listens
 
-	probes   int // since the edge was last heard
-	probedAt time.Time
-	probeAt  time.Time
+	probingSince time.Time // zero once the edge is heard
+	probedAt     time.Time
+	probeAt      time.Time
 }
 
 func (l *liveness) silent() bool { return l.unsubscribed || l.missedRounds >= silentRounds }
@@ -43,7 +43,7 @@ func (e *Edge) heard(now time.Time) {
 			e.blind, e.surveyWanted = true, true
 		}
 	}
-	e.heardAt, e.missedRounds, e.unsubscribed, e.probes = now, 0, false, 0
+	e.heardAt, e.missedRounds, e.unsubscribed, e.probingSince = now, 0, false, time.Time{}
 }
 
 func (e *Edge) missed(sentAt, now time.Time) {
@@ -77,8 +77,9 @@ func (e *Edge) Published(unheard bool, now time.Time) {
 // probe looks for a silent edge. A restarted agent answers no question, since it
 // holds nothing. Only a spec or a delete gets a word from it, so one goes along.
 func (e *Edge) probe(now time.Time) {
-	e.probedAt, e.probeAt = now, now.Add(e.jitter(min(patience<<min(e.probes, 12), maxProbeBackoff)))
-	e.probes++
+	// The wait grows with the length of the silence, not with the number of probes, which a user's changes drive up.
+	e.probingSince = earlier(e.probingSince, now)
+	e.probedAt, e.probeAt = now, now.Add(e.jitter(min(max(now.Sub(e.probingSince), patience), maxProbeBackoff)))
 	if s := e.cheapestAction(now); s != nil && !e.unsubscribed {
 		e.act(s, s.next(), s.target(), now)
 	}

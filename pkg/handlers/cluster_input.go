@@ -1,6 +1,7 @@
 package handlers
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -54,12 +55,18 @@ func checkEdgeConditions(conditions []metav1.Condition) error {
 		if len(condition.Message) > maxConditionMessage {
 			return fmt.Errorf("%w: the message of condition %.80q is over %d bytes", wire.ErrOversize, condition.Type, maxConditionMessage)
 		}
-		// Go writes the years around 0 and 9999 in a form that it cannot read back.
+	}
+	return cmp.Or(checkTimes(conditions), invalidFields(metavalidation.ValidateConditions(conditions, field.NewPath("status", "conditions"))))
+}
+
+// checkTimes refuses the years around 0 and 9999, which Go writes in a form that it cannot read back.
+func checkTimes(conditions []metav1.Condition) error {
+	for _, condition := range conditions {
 		if year := condition.LastTransitionTime.UTC().Year(); year < 1 || year > 9000 {
 			return fmt.Errorf("%w: condition %.80q changed in the year %d", wire.ErrMalformed, condition.Type, year)
 		}
 	}
-	return invalidFields(metavalidation.ValidateConditions(conditions, field.NewPath("status", "conditions")))
+	return nil
 }
 
 func invalidFields(problems field.ErrorList) error {

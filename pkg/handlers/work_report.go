@@ -1,6 +1,7 @@
 package handlers
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
@@ -85,6 +86,18 @@ func ParseReport(event *wire.Event, source string) (*Report, error) {
 		return nil, fmt.Errorf("%w: a name, id or hash is too long or has odd characters", wire.ErrMalformed)
 	}
 	return report, nil
+}
+
+// status parses the whole payload. Only what every other reader of the hub can decode gets through.
+func (r *Report) status() (workv1.ManifestWorkStatus, error) {
+	var reported wire.BundleStatus
+	err := wire.Unmarshal(r.Payload, &reported)
+	err = cmp.Or(err, checkTimes(reported.Conditions))
+	for _, manifest := range reported.ResourceStatus {
+		err = cmp.Or(err, checkTimes(manifest.Conditions))
+	}
+	meta.RemoveStatusCondition(&reported.Conditions, v1alpha1.ConditionDelivered) // it is ours alone
+	return reported.WorkStatus(), err
 }
 
 // plain reports whether text is short, and needs no escaping wherever it goes.

@@ -4,12 +4,10 @@ import (
 	"cmp"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	workv1 "open-cluster-management.io/api/work/v1"
 
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
-	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
 
 // A Part is the piece of a work that one write changes.
@@ -55,12 +53,10 @@ func (o *Offer) NextUpdate(edge EdgeFacts, now metav1.Time) (*WorkUpdate, error)
 	want.Binding = o.Binding
 	want.Status.Refusal = Stamped(cmp.Or(o.Refusal, edge.Obstacle), o.Status.Refusal, o.Generation, now)
 	if edge.Report != nil && o.Describes(edge.Report) {
-		var reported wire.BundleStatus
-		if err := wire.Unmarshal(edge.Report.Payload, &reported); err != nil {
+		status, err := edge.Report.status()
+		if err != nil {
 			return nil, err
 		}
-		status := reported.WorkStatus()
-		meta.RemoveStatusCondition(&status.Conditions, v1alpha1.ConditionDelivered) // it is ours alone
 		o.keepComplete(&status)
 		if summary := Summarize(status); summary.Hash != "" && summary.Hash != o.Status.Hash {
 			summary.Refusal = want.Status.Refusal

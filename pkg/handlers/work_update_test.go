@@ -114,13 +114,18 @@ func TestABadStatusIsRefusedByReason(t *testing.T) {
 
 // A ReferenceWork's resourceStatus has no schema, so one edge could otherwise break every reader's list.
 func TestAResourceStatusOfABadShapeIsNeverStored(t *testing.T) {
-	payload := strings.Replace(conditionsAt(2, "Applied"), "{", `{"resourceStatus":[{"resourceMeta":{"ordinal":"first"}}],`, 1)
-	report, err := handlers.ParseReport(statusEvent("2", payload), "hub")
-	if err != nil {
-		t.Fatal(err)
-	}
 	offer := offerOf(decodeWork(t, workJSON(finalized, oneManifest, "null")), 1<<20)
-	if update, err := offer.NextUpdate(handlers.EdgeFacts{Report: report}, metav1.Now()); update != nil || !errors.Is(err, wire.ErrMalformed) {
-		t.Errorf("got %+v, %v", update, err)
+	for _, manifest := range []string{
+		`{"resourceMeta":{"ordinal":"first"}}`,
+		`{"conditions":[{"lastTransitionTime":"0000-01-01T00:00:00+01:00"}]}`,
+	} {
+		payload := strings.Replace(conditionsAt(2, "Applied"), "{", `{"resourceStatus":[`+manifest+`],`, 1)
+		report, err := handlers.ParseReport(statusEvent("2", payload), "hub")
+		if err != nil {
+			t.Fatal(err)
+		}
+		if update, err := offer.NextUpdate(handlers.EdgeFacts{Report: report}, metav1.Now()); update != nil || !errors.Is(err, wire.ErrMalformed) {
+			t.Errorf("%s: got %+v, %v", manifest, update, err)
+		}
 	}
 }
