@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -127,6 +128,9 @@ func (s *Service) writeClusterStatus(ctx context.Context, name string, report *c
 		}
 		wanted := *cluster
 		wanted.Status.Conditions = handlers.WithConditions(cluster.Status.Conditions, time.Now(), s.judge(cluster)...)
+		if report == nil && slices.Equal(wanted.Status.Conditions, cluster.Status.Conditions) {
+			return nil, nil // the usual outcome, and far cheaper than comparing whole clusters
+		}
 		return &wanted, nil
 	})
 }
