@@ -5,15 +5,14 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"runtime/debug"
+	"slices"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/testbed"
 )
-
-// Tests mostly wait, so more of them run at once than there are cores.
-const defaultParallel = "16"
 
 var (
 	bridgeBinary string
@@ -36,12 +35,20 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	_ = flag.Set("test.parallel", defaultParallel) // -parallel still wins
+	_ = flag.Set("test.parallel", defaultParallel()) // -parallel still wins
 	flag.Parse()
 	if err := runTests(m); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
+}
+
+// Tests mostly wait, so more of them run at once than there are cores. Under the race detector they mostly compute.
+func defaultParallel() string {
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		return "8"
+	}
+	return "16"
 }
 
 func runTests(m *testing.M) error {
@@ -74,12 +81,8 @@ func shared[T interface{ Stop() }](start func(context.Context) (T, error)) func(
 }
 
 // patience is how long a test waits for anything. It is a guard against hanging, not a claim about speed.
-func patience() time.Duration {
-	if stockAgent != "" {
-		return 3 * time.Minute // it can take two minutes to reconnect
-	}
-	return 90 * time.Second
-}
+// It outlasts the stock agent's reconnect, and ends before the first periodic audit could cover for a fault.
+func patience() time.Duration { return 3 * time.Minute }
 
 // eventually waits until check returns nil.
 func eventually(t *testing.T, what string, check func() error) {
