@@ -23,7 +23,7 @@ services:
     build: {context: ., target: demo}
     command: [hub]
     ports: ["127.0.0.1:6443:6443"]
-    tmpfs: [/tmp]
+    tmpfs: ["/tmp:uid=65532"]
     volumes:
       - hub:/state/hub
       - ca:/state/pki
