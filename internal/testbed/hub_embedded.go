@@ -29,8 +29,8 @@ import (
 	"k8s.io/klog/v2"
 )
 
-// The API server logs only through klog's process-wide logger.
-var silenceKlog = sync.OnceFunc(func() { klog.SetLogger(logr.Discard()) })
+// The API server logs only through klog's process-wide logger, which is not safe to set once anything runs.
+func init() { klog.SetLogger(logr.Discard()) }
 
 // Building an API server touches process-wide registries.
 var embeddedSetup sync.Mutex
@@ -61,7 +61,6 @@ func (h *Hub) startEmbeddedEtcd(ctx context.Context) error {
 }
 
 func (h *Hub) startEmbeddedAPIServer(ctx context.Context) error {
-	silenceKlog()
 	listener, err := listen(h.Addr)
 	if err != nil {
 		return err
