@@ -88,7 +88,7 @@ func (b *Broker) Restart(ctx context.Context) error {
 	if b.opts.Real {
 		return b.startMosquitto(ctx)
 	}
-	return b.startEmbedded(ctx)
+	return b.startEmbedded()
 }
 
 // Stop ends the broker and deletes its files.

@@ -4,48 +4,97 @@ import (
 	"context"
 	"crypto/tls"
 	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
 
+	"github.com/coder/websocket"
 	mqtt "github.com/mochi-mqtt/server/v2"
-	"github.com/mochi-mqtt/server/v2/listeners"
 	"github.com/mochi-mqtt/server/v2/packets"
 )
 
-func (b *Broker) startEmbedded(ctx context.Context) error {
-	config := listeners.Config{ID: "testbed", Address: b.Addr}
-	if b.opts.CA != nil {
-		var err error
-		if config.TLSConfig, err = b.serving.TLSConfig(); err != nil {
-			return err
-		}
-		if b.opts.RequireClientCert {
-			config.TLSConfig.ClientAuth = tls.RequireAndVerifyClientCert
-		}
-	}
-	var listener listeners.Listener = listeners.NewTCP(config)
-	if b.opts.WebSocket {
-		listener = listeners.NewWebsocket(config)
-	}
-
+func (b *Broker) startEmbedded() error {
 	capabilities := mqtt.NewDefaultServerCapabilities()
 	capabilities.MaximumPacketSize = b.opts.MaxPacketSize
 	server := mqtt.New(&mqtt.Options{Capabilities: capabilities, Logger: slog.New(slog.DiscardHandler)})
-	if err := server.AddHook(&admission{opts: b.opts}, nil); err != nil {
+	hook := &admission{opts: b.opts}
+	if err := server.AddHook(hook, nil); err != nil {
 		return err
 	}
-	if err := server.AddListener(listener); err != nil {
+	var config *tls.Config
+	if b.opts.CA != nil {
+		var err error
+		if config, err = b.serving.TLSConfig(); err != nil {
+			return err
+		}
+		if b.opts.RequireClientCert {
+			config.ClientAuth = tls.RequireAndVerifyClientCert
+		}
+	}
+
+	// The listener is ours, because mochi's hang if they are closed while a client connects.
+	tracked, err := listen(b.Addr)
+	if err != nil {
 		return err
 	}
-	b.kill = func() { _ = server.Close() }
-	if err := server.Serve(); err != nil {
-		return err
+	var listener net.Listener = tracked
+	if config != nil {
+		listener = tls.NewListener(tracked, config)
 	}
-	return Poll(ctx, startTimeout, b.listening)
+	accept := acceptTCP
+	if b.opts.WebSocket {
+		accept = acceptWebSocket
+	}
+	var clients sync.RWMutex // each client's goroutine holds it for reading
+	accepting := make(chan struct{})
+	go func() {
+		defer close(accepting)
+		accept(listener, func(conn net.Conn) {
+			clients.RLock()
+			defer clients.RUnlock()
+			if !hook.killed.Load() {
+				_ = server.EstablishConnection("testbed", conn) // returns when the client has gone
+			}
+		})
+	}()
+	b.kill = func() {
+		hook.killed.Store(true)
+		_ = tracked.Close()
+		<-accepting
+		tracked.dropConnections()
+		clients.Lock()
+		defer clients.Unlock()
+		_ = server.Close()
+	}
+	return server.Serve()
+}
+
+func acceptTCP(listener net.Listener, serve func(net.Conn)) {
+	for {
+		conn, err := listener.Accept()
+		if err != nil {
+			return
+		}
+		go serve(conn)
+	}
+}
+
+func acceptWebSocket(listener net.Listener, serve func(net.Conn)) {
+	upgrade := func(w http.ResponseWriter, r *http.Request) {
+		if socket, err := websocket.Accept(w, r, &websocket.AcceptOptions{Subprotocols: []string{"mqtt"}}); err == nil {
+			serve(websocket.NetConn(context.Background(), socket, websocket.MessageBinary))
+		}
+	}
+	server := http.Server{Handler: http.HandlerFunc(upgrade), ErrorLog: slog.NewLogLogger(slog.DiscardHandler, slog.LevelError)}
+	_ = server.Serve(listener) // until the listener is closed
 }
 
 // admission checks passwords, opens every topic, and announces the packet limit.
 type admission struct {
 	mqtt.HookBase
-	opts BrokerOptions
+	opts   BrokerOptions
+	killed atomic.Bool
 }
 
 func (*admission) Provides(event byte) bool {
@@ -57,7 +106,8 @@ func (a *admission) OnConnectAuthenticate(_ *mqtt.Client, pk packets.Packet) boo
 	return len(a.opts.Passwords) == 0 || known && password == string(pk.Connect.Password)
 }
 
-func (*admission) OnACLCheck(*mqtt.Client, string, bool) bool { return true }
+// A broker that is killed sends nothing more, not even the wills of the clients that it loses.
+func (a *admission) OnACLCheck(*mqtt.Client, string, bool) bool { return !a.killed.Load() }
 
 // mochi enforces its limit but leaves it out of CONNACK.
 func (a *admission) OnPacketEncode(_ *mqtt.Client, pk packets.Packet) packets.Packet {

@@ -2,9 +2,11 @@ package testbed_test
 
 import (
 	"context"
+	"crypto/rand"
 	"crypto/tls"
 	"errors"
 	"net"
+	"sync"
 	"testing"
 	"time"
 
@@ -27,7 +29,7 @@ func login(ctx context.Context, addr string, config *tls.Config, password string
 	}
 	client := paho.NewClient(paho.ClientConfig{Conn: packets.NewThreadSafeConn(conn)})
 	return client.Connect(ctx, &paho.Connect{
-		ClientID: "test", CleanStart: true,
+		ClientID: rand.Text(), CleanStart: true,
 		Username: "edge", UsernameFlag: true, Password: []byte(password), PasswordFlag: true,
 	})
 }
@@ -78,4 +80,24 @@ func TestProxyBreaksAndRestoresTheLink(t *testing.T) {
 	}
 	proxy.Restore()
 	check(t, attempt(time.Minute))
+}
+
+func TestBrokerRestartsWhileClientsConnect(t *testing.T) {
+	broker := must(testbed.StartBroker(t.Context(), testbed.BrokerOptions{}))
+	defer broker.Stop()
+	ctx, cancel := context.WithCancel(t.Context())
+	var clients sync.WaitGroup
+	defer clients.Wait()
+	defer cancel()
+	for range 4 {
+		clients.Go(func() {
+			for ctx.Err() == nil {
+				_, _ = login(ctx, broker.Addr, nil, "any")
+			}
+		})
+	}
+	for range 20 {
+		check(t, broker.Restart(ctx))
+		must(login(ctx, broker.Addr, nil, "any"))
+	}
 }

@@ -32,15 +32,7 @@ func StartProxy(target string) (*Proxy, error) {
 		return nil, err
 	}
 	p := &Proxy{Addr: addr, target: target, listener: listener}
-	p.running.Go(func() {
-		for {
-			client, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			go p.forward(client)
-		}
-	})
+	p.running.Go(func() { acceptTCP(listener, p.forward) })
 	return p, nil
 }
 
