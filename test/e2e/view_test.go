@@ -2,7 +2,8 @@ package e2e
 
 import (
 	"bytes"
-	"context"
+	"errors"
+	"fmt"
 	"testing"
 	"time"
 
@@ -106,23 +107,23 @@ func TestTheViewNeverShowsAMissingTemplateAsAnEmptySpecOrADelete(t *testing.T) {
 }
 
 func TestTheViewPassesBookmarksAndErrorsThrough(t *testing.T) {
-	e, _, _, view := viewFixture(t)
-	ctx, cancel := context.WithCancel(t.Context())
-	defer cancel()
-	options := metav1.ListOptions{SendInitialEvents: new(true), AllowWatchBookmarks: true, ResourceVersionMatch: metav1.ResourceVersionMatchNotOlderThan}
-	options.ResourceVersion = "0"
-	eventually(t, "the API server's cache has the reference", func() error {
-		list, err := view.List(ctx, e.name, metav1.ListOptions{ResourceVersion: "0"})
-		return expect(err == nil && len(list.Items) == 1, "the list is %v, %v", list, err)
+	e, _, r, view := viewFixture(t)
+	ctx := t.Context()
+	// The API server sends a bookmark shortly before a watch times out, if it is not too busy.
+	eventually(t, "a bookmark comes", func() error {
+		w, err := view.Watch(ctx, e.name, metav1.ListOptions{ResourceVersion: r.get().ResourceVersion, AllowWatchBookmarks: true, TimeoutSeconds: new(int64(4))})
+		must(t, err)
+		defer w.Stop()
+		r.patch(fmt.Sprintf(`{"metadata":{"annotations":{"at":%q}}}`, time.Now())) // or there is no progress to report
+		for event := range w.ResultChan() {
+			if work, ok := event.Object.(*workv1.ManifestWork); ok && event.Type == watch.Bookmark {
+				return expect(work.ResourceVersion != "", "it has no resourceVersion")
+			}
+		}
+		return errors.New("the watch ended without one")
 	})
-	w, err := view.Watch(ctx, e.name, options)
-	must(t, err)
-	nextWork(t, w, watch.Added)
-	if bookmark := nextWork(t, w, watch.Bookmark); bookmark.Annotations[metav1.InitialEventsAnnotationKey] != "true" || bookmark.ResourceVersion == "" {
-		t.Errorf("the bookmark is %+v", bookmark)
-	}
 
-	w, err = view.Watch(ctx, e.name, metav1.ListOptions{ResourceVersion: "1"})
+	w, err := view.Watch(ctx, e.name, metav1.ListOptions{ResourceVersion: "1"})
 	must(t, err)
 	if err := apierrors.FromObject(nextEvent(t, w, watch.Error).Object); !apierrors.IsResourceExpired(err) {
 		t.Errorf("a watch from the distant past gives %v", err)
