@@ -49,15 +49,16 @@ func StartBroker(ctx context.Context, opts BrokerOptions) (*Broker, error) {
 	b := &Broker{Addr: FreeAddr(), opts: opts, kill: func() {}}
 	b.URL = b.URLVia(b.Addr)
 	var err error
-	if opts.CA != nil {
-		if b.serving, err = opts.CA.Issue("broker"); err != nil {
-			return nil, err
-		}
-	}
 	if b.dir, err = os.MkdirTemp("", "bridge-broker-"); err != nil {
 		return nil, err
 	}
-	if err := b.Restart(ctx); err != nil {
+	if opts.CA != nil {
+		b.serving, err = opts.CA.issueIn(b.dir, "broker") // brokers may share a CA
+	}
+	if err == nil {
+		err = b.Restart(ctx)
+	}
+	if err != nil {
 		b.Stop()
 		return nil, fmt.Errorf("start the broker: %w", err)
 	}

@@ -38,13 +38,17 @@ func NewCA(dir string) (*CA, error) {
 		return nil, err
 	}
 	ca := &CA{KeyPair: KeyPair{CAFile: filepath.Join(dir, "ca.crt")}, cert: cert, key: key}
-	ca.KeyPair, err = ca.save("ca", cert.Raw, key)
+	ca.KeyPair, err = ca.save(dir, "ca", cert.Raw, key)
 	return ca, err
 }
 
 // Issue writes NAME.crt and NAME.key, replacing earlier ones. The certificate has
 // the common name NAME, and is good for a client and for a server on loopback or hosts.
 func (ca *CA) Issue(name string, hosts ...string) (KeyPair, error) {
+	return ca.issueIn(filepath.Dir(ca.CAFile), name, hosts...)
+}
+
+func (ca *CA) issueIn(dir, name string, hosts ...string) (KeyPair, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return KeyPair{}, err
@@ -61,11 +65,11 @@ func (ca *CA) Issue(name string, hosts ...string) (KeyPair, error) {
 	if err != nil {
 		return KeyPair{}, err
 	}
-	return ca.save(name, der, key)
+	return ca.save(dir, name, der, key)
 }
 
-func (ca *CA) save(name string, der []byte, key crypto.Signer) (KeyPair, error) {
-	base := filepath.Join(filepath.Dir(ca.CAFile), name)
+func (ca *CA) save(dir, name string, der []byte, key crypto.Signer) (KeyPair, error) {
+	base := filepath.Join(dir, name)
 	pair := KeyPair{CertFile: base + ".crt", KeyFile: base + ".key", CAFile: ca.CAFile}
 	certPEM, err := certutil.EncodeCertificates(&x509.Certificate{Raw: der})
 	if err != nil {
