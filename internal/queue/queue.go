@@ -31,6 +31,7 @@ type Queue struct {
 	name    string
 	keys    workqueue.TypedDelayingInterface[Key]
 	backoff workqueue.TypedRateLimiter[Key]
+	turns   *roundRobin
 	failing failures
 	active  atomic.Int32
 	retries prometheus.Counter
@@ -42,7 +43,8 @@ func New(name string, m *metrics.Metrics, log *slog.Logger) *Queue {
 	turns := newRoundRobin()
 	labels := prometheus.Labels{"queue": name}
 	q := &Queue{
-		name: name,
+		name:  name,
+		turns: turns,
 		keys: workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[Key]{
 			Queue: workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[Key]{Queue: turns}),
 		}),
@@ -51,7 +53,7 @@ func New(name string, m *metrics.Metrics, log *slog.Logger) *Queue {
 		retries: m.Retries.With(labels),
 		log:     log,
 	}
-	m.Observe("queue_depth", "Keys that wait for a worker.", labels, func() float64 { return float64(q.keys.Len()) })
+	m.Observe("queue_depth", "Keys that wait for a worker.", labels, func() float64 { return float64(turns.waiting()) })
 	m.Observe("queue_oldest_seconds", "Age of the oldest key that waits or keeps failing.", labels,
 		func() float64 { return max(turns.oldest(), q.failing.oldest()).Seconds() })
 	return q
@@ -64,7 +66,7 @@ func (q *Queue) Add(key Key) { q.keys.Add(key) }
 func (q *Queue) AddAfter(key Key, delay time.Duration) { q.keys.AddAfter(key, delay) }
 
 // Load returns the number of keys that wait or are being handled.
-func (q *Queue) Load() int { return q.keys.Len() + int(q.active.Load()) }
+func (q *Queue) Load() int { return q.turns.waiting() + int(q.active.Load()) }
 
 // Run handles keys until ctx ends. A key whose handler fails is retried with
 // backoff, unless the error is Permanent.
@@ -82,6 +84,7 @@ func (q *Queue) Run(ctx context.Context, workers int, handle func(context.Contex
 					q.settle(key, err)
 				}
 				q.keys.Done(key)
+				q.turns.done(key)
 				q.active.Add(-1)
 			}
 		})

@@ -31,13 +31,39 @@ func TestClustersTakeTurnsAndAKeyIsQueuedOnce(t *testing.T) {
 			q.Add(key)
 		}
 		var order []string
-		go q.Run(t.Context(), 1, func(_ context.Context, key queue.Key) error {
+		go q.Run(t.Context(), 1, func(ctx context.Context, key queue.Key) error {
 			order = append(order, key.Cluster+key.Name)
-			return nil
+			return ctx.Err()
 		})
 		synctest.Wait()
 		if want := []string{"busy1", "quiet1", "busy2", "busy3"}; !slices.Equal(order, want) || q.Load() != 0 {
 			t.Errorf("the order is %v, want %v", order, want)
+		}
+	})
+}
+
+func TestOneClusterCannotTakeEveryWorker(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q, _ := newQueue()
+		started, hub := make(chan string, 101), make(chan struct{})
+		go q.Run(t.Context(), 16, func(ctx context.Context, key queue.Key) error {
+			started <- key.Cluster
+			<-hub
+			return ctx.Err()
+		})
+		for i := range 100 {
+			q.Add(at("flood", fmt.Sprint(i)))
+		}
+		synctest.Wait()
+		q.Add(at("quiet", ""))
+		synctest.Wait()
+		if len(started) != 5 || q.Load() != 101 {
+			t.Errorf("%d keys have started, and the load is %d", len(started), q.Load())
+		}
+		close(hub)
+		synctest.Wait()
+		if len(started) != 101 || q.Load() != 0 {
+			t.Errorf("%d keys were handled, and the load is %d", len(started), q.Load())
 		}
 	})
 }
