@@ -7,6 +7,8 @@ import (
 	"net"
 	"net/http"
 	_ "net/http/pprof" //nolint:gosec // on the default mux, which only --pprof-listen serves
+	"os"
+	"runtime/debug"
 	"slices"
 	"time"
 
@@ -101,6 +103,10 @@ bridge.open-cluster-management.io/source=<source id>.`,
 				return err
 			}
 			config.Log = logs.logger()
+			// The heap is mostly caches that stay, and Go's default would keep as much again in garbage.
+			if os.Getenv("GOGC") == "" {
+				debug.SetGCPercent(50)
+			}
 			if pprofListen != "" {
 				if err := servePprof(command.Context(), pprofListen); err != nil {
 					return fmt.Errorf("--pprof-listen: %w", err)
