@@ -44,6 +44,13 @@ func (l *Latest[V]) Get(key Key) V {
 	return l.values[key].value
 }
 
+// Crowded reports whether other values of the key's cluster wait too.
+func (l *Latest[V]) Crowded(key Key) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.bytes[key.Cluster] > l.values[key].bytes
+}
+
 // Len returns the number of values that wait.
 func (l *Latest[V]) Len() int {
 	l.mu.Lock()

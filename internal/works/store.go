@@ -14,8 +14,9 @@ import (
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
 
-// While other writes wait, a status that is about to be replaced is held back
+// While other writes wait, a status that is likely to be replaced is held back
 // until it has stood for hold, but no work's status waits longer than maxHold.
+// That is one which is partial, has itself replaced one, or comes in a burst from its cluster.
 const (
 	hold    = 300 * time.Millisecond
 	maxHold = 3 * time.Second
@@ -29,7 +30,7 @@ func (s *Service) store(ctx context.Context, key queue.Key) error {
 		s.pending.Done(key, status)
 		return nil
 	}
-	if delay := s.holdFor(status); delay > 0 {
+	if delay := s.holdFor(key, status); delay > 0 {
 		s.writes.AddAfter(key, delay)
 		status = nil
 	}
@@ -64,8 +65,11 @@ func (s *Service) store(ctx context.Context, key queue.Key) error {
 	return nil
 }
 
-func (s *Service) holdFor(status *pendingStatus) time.Duration {
-	if status == nil || !status.Partial && status.waitsSince.Equal(status.receivedAt) || s.writes.Load() <= 1 || s.draining.Load() {
+func (s *Service) holdFor(key queue.Key, status *pendingStatus) time.Duration {
+	if status == nil || s.pending.Len() <= 1 && s.writes.Load() <= 1 || s.draining.Load() {
+		return 0
+	}
+	if replaced := status.waitsSince.Before(status.receivedAt); !status.Partial && !replaced && !s.pending.Crowded(key) {
 		return 0
 	}
 	return min(time.Until(status.receivedAt.Add(hold)), time.Until(status.waitsSince.Add(maxHold)))
