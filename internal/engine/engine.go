@@ -93,6 +93,7 @@ func Run(ctx context.Context, config Config) error {
 		if e.elector, err = newElector(config); err != nil {
 			return err
 		}
+		e.client.Fence = e.elector.fence
 	}
 
 	// The caches and the probes outlive ctx, since the drain needs them.

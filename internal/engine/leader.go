@@ -69,7 +69,7 @@ func (l *elector) renew(write func() error) error {
 }
 
 // fence fails once another replica could have taken over. A process that was
-// paused learns of that only at its next renewal, and must not publish meanwhile.
+// paused learns of that only at its next renewal, and must not publish or write meanwhile.
 func (l *elector) fence() error {
 	if l == nil {
 		return nil

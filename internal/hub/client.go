@@ -23,6 +23,9 @@ import (
 
 // A Client speaks JSON to the hub, whatever the kind.
 type Client struct {
+	// Fence, if set before the first write, is asked before each. An error stops it.
+	Fence func() error
+
 	rest     *rest.RESTClient
 	throttle *throttle
 	metrics  *metrics.Metrics

@@ -157,6 +157,11 @@ func (c *Client) send(ctx context.Context, r Resource, namespace, name string, v
 		return nil, err
 	}
 	defer c.throttle.release()
+	if c.Fence != nil {
+		if err := c.Fence(); err != nil {
+			return nil, err
+		}
+	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	started := time.Now()

@@ -33,7 +33,7 @@ type Config struct {
 	Clusters           *hub.Cache[*clusterv1.ManagedCluster] // synced, and run by the caller
 	ProfileNamespace   string
 	MaxPendingClusters int          // join requests are refused while this many clusters wait for acceptance
-	Fence              func() error // optional; an error stops a write or a publish
+	Fence              func() error // optional; an error stops a publish
 	Metrics            *metrics.Metrics
 	Log                *slog.Logger
 }
@@ -162,16 +162,7 @@ func (s *Service) Serve(ctx context.Context) error {
 	}
 	var lanes sync.WaitGroup
 	run := func(lane *queue.Queue, workers int, handle func(context.Context, queue.Key) error) {
-		lanes.Go(func() {
-			lane.Run(ctx, workers, func(ctx context.Context, key queue.Key) error {
-				if s.config.Fence != nil {
-					if err := s.config.Fence(); err != nil {
-						return err
-					}
-				}
-				return handle(ctx, key)
-			})
-		})
+		lanes.Go(func() { lane.Run(ctx, workers, handle) })
 	}
 	// Lanes share the hub's write slots in proportion to their workers.
 	run(s.clusterLane, hub.MaxWrites, s.syncCluster)

@@ -32,6 +32,7 @@ func (s *Service) UpdateGauges() {
 			}
 		}
 	}
-	stuck := slices.DeleteFunc(deletions, func(deletedAt time.Time) bool { return time.Since(deletedAt) < handlers.StuckAfter })
+	stuckAfter := min(handlers.StuckAfter, s.AuditInterval)
+	stuck := slices.DeleteFunc(deletions, func(deletedAt time.Time) bool { return time.Since(deletedAt) < stuckAfter })
 	s.Metrics.StuckDeletes.Set(float64(len(stuck)))
 }

@@ -58,7 +58,7 @@ func New(registry prometheus.Registerer) *Metrics {
 		Connected:       gauge("broker_connected", "1 while a connection to the broker is up. Only the leader connects.", "connection"),
 		Leader:          gauge("leader", "1 on the replica that serves the fleet.").WithLabelValues(),
 		Works:           gauge("works", "Works of served clusters: delivered, behind, refused or deleting.", "state"),
-		StuckDeletes:    gauge("stuck_deletes", "Works deleted over five minutes ago whose edge has not confirmed it.").WithLabelValues(),
+		StuckDeletes:    gauge("stuck_deletes", "Deletes that the edge has not confirmed for five minutes, or for an audit interval if that is shorter.").WithLabelValues(),
 		Strays:          gauge("strays", "Works of this source that an edge holds and the hub does not.").WithLabelValues(),
 		Clusters:        gauge("clusters", "Clusters with our source label: pending, connected, offline, or unmonitored if they have never sent a heartbeat.", "state"),
 		factory:         factory,

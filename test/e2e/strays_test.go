@@ -102,3 +102,23 @@ func TestAnotherSourcesWorkIsNeitherReplacedNorDeleted(t *testing.T) {
 	must(t, edge.runs("web", "theirs"))
 	edge.requireRemoved()
 }
+
+func TestAnUnconfirmedDeleteShowsAsStuckAlsoAfterItsClusterIsGone(t *testing.T) {
+	f := newFleet(t)
+	f.useOwnHub(testbed.HubOptions{}) // the gauge counts the works of every cluster that is gone
+	bridge := f.startBridge("--audit-interval=1s")
+	e := f.addEdge()
+	w := e.createWork("web", "1").awaitApplied()
+	e.kill()
+	w.delete()
+	bridge.awaitMetric(1, "stuck_deletes")
+
+	must(t, f.hub.clusters.Delete(f.ctx, e.name, metav1.DeleteOptions{}))
+	bridge.awaitMetric(0, "works")
+	bridge.awaitMetric(1, "stuck_deletes")
+
+	f.createCluster(e.name)
+	e.connect()
+	w.awaitGone()
+	bridge.awaitMetric(0, "stuck_deletes")
+}
