@@ -173,8 +173,11 @@ func (e *Edge) Reconnected(now time.Time) {
 // Facts returns what the hub's object with this name and UID should know from the edge.
 func (e *Edge) Facts(name string, uid types.UID) handlers.EdgeFacts {
 	s := e.slots[name]
-	if s == nil || s.want == nil || s.want.UID != uid {
+	switch {
+	case s == nil || s.want == nil:
 		return handlers.EdgeFacts{}
+	case s.want.UID != uid: // it lost the name to a work of the other kind, and is gone if the edge holds that
+		return handlers.EdgeFacts{Gone: s.held.uid == s.want.UID}
 	}
 	return handlers.EdgeFacts{Gone: s.gone == uid, Obstacle: s.judge().obstacle}
 }

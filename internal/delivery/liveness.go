@@ -89,7 +89,7 @@ func (e *Edge) probe(now time.Time) {
 // cheapestAction prefers the slots tried least, so that one which can never be delivered does not hide the edge.
 func (e *Edge) cheapestAction(now time.Time) (best *slot) {
 	for _, s := range e.sorted() {
-		if step := s.next(); step != sendDelete && (step != sendSpec && step != sendReset || now.Before(s.settleAt)) {
+		if step := s.next(); step != sendDelete && (step != sendSpec || now.Before(s.settleAt)) {
 			continue
 		}
 		if best == nil || s.attempts < best.attempts || s.attempts == best.attempts && s.target().Bytes() < best.target().Bytes() {

@@ -24,7 +24,7 @@ type Message struct {
 	Verify bool
 
 	action  wire.Action
-	reset   bool
+	reset   handlers.Reset
 	cluster string
 	hashes  []wire.ResourceHash
 }

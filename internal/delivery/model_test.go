@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"flag"
 	"fmt"
+	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -135,12 +136,13 @@ func (s *schedule) relabel(name string) {
 	s.edit(name, func(work *handlers.Work) { work.Labels = map[string]string{"n": strconv.Itoa(s.rand.IntN(1000))} })
 }
 
-// useJob runs a job to its end, and cleans it up once the hub knows.
+// useJob runs a job to its end, and cleans it up once the hub knows and no earlier spec is on its way.
 func (s *schedule) useJob(work *handlers.Work) {
 	switch id := simedge.ConfigMap("app", job); {
 	case work == nil:
 		s.create(job, complete)
-	case s.restored || !meta.IsStatusConditionTrue(work.Status.Conditions, workv1.WorkComplete):
+	case s.restored || !meta.IsStatusConditionTrue(work.Status.Conditions, workv1.WorkComplete),
+		slices.ContainsFunc(s.packets, func(p packet) bool { return p.toEdge && p.event.ResourceID == string(work.UID) }):
 		s.agent.Finish(id)
 	default:
 		s.log("the finished job is cleaned up")
@@ -205,7 +207,7 @@ func (s *schedule) restore(newUIDs bool) {
 func (s *schedule) watchOrder() {
 	deleteSent := map[string]bool{}
 	s.onSend = func(event *wire.Event) {
-		uid := types.UID(event.ResourceID)
+		uid := handlers.RealUID(types.UID(event.ResourceID))
 		switch {
 		case event.Action == wire.StatusResyncRequest:
 		case !event.DeletedAt.IsZero():
@@ -254,9 +256,9 @@ func (s *schedule) checkAtRest() error {
 	}
 	// No sender can keep an agent safe from a delete that arrives long after its successor.
 	for _, incident := range s.agent.History() {
-		by := types.UID(incident.ByUID)
+		by := handlers.RealUID(types.UID(incident.ByUID))
 		asked := incident.Cause == simedge.Deleted && s.deleted[by] && (!s.keep[by] || s.stripped[by])
-		victimDeleted := s.deleted[types.UID(incident.WorkUID)] || s.restored
+		victimDeleted := s.deleted[handlers.RealUID(types.UID(incident.WorkUID))] || s.restored
 		if (!asked || !victimDeleted) && !s.wild {
 			return fmt.Errorf("the user did not ask for this: %v", incident)
 		}

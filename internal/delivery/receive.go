@@ -17,6 +17,10 @@ func (e *Edge) Report(report *handlers.Report, now time.Time, store func(*handle
 	if report.Reply && now.Before(e.surveyQuiet) {
 		e.surveyQuiet = now.Add(quiet)
 	}
+	// A stand-in is version 0 of its work. Once that has left the hub, it is a stray like any other.
+	if uid := handlers.RealUID(report.UID); e.byUID[uid] != nil {
+		report.UID = uid
+	}
 	s := e.slotOf(report)
 	if s == nil {
 		return
@@ -45,8 +49,8 @@ func (e *Edge) Report(report *handlers.Report, now time.Time, store func(*handle
 	if target != nil && held.uid == target.UID && held.revision == "" {
 		held.revision = s.impliedRevision(target) // not every agent echoes labels
 	}
-	if s.held.uid != held.uid {
-		s.strayAt = time.Time{}
+	if held.since = s.held.since; s.held.uid != held.uid || held.since.IsZero() {
+		held.since, s.strayAt = now, time.Time{}
 	}
 	if s.gone == held.uid && !held.deleting {
 		s.gone = "" // a delayed spec has revived it

@@ -141,7 +141,7 @@ func (e *Edge) act(s *slot, step step, target *handlers.Offer, now time.Time) {
 		} else if s.held.uid != target.UID && len(target.Status.Conditions) == 0 {
 			message.action = wire.SpecCreate
 		}
-		message.reset = step == sendReset
+		message.reset = s.resetFor(target)
 	}
 	e.outbox = append(e.outbox, message)
 

@@ -55,6 +55,7 @@ type holding struct {
 	applied    int64
 	hash       string    // of the status, if it was passed on to the hub
 	heardAt    time.Time // when it came; zero if a spec resync request is all that we have
+	since      time.Time // when the edge first showed this UID
 	askedAt    time.Time // when we asked, if it is a reply
 }
 
@@ -73,7 +74,6 @@ const (
 	ask             // find out what the edge holds, now
 	watch           // the same, again and again with backoff, until the edge has moved on
 	sendSpec        // repeated until the edge shows it
-	sendReset       // lower the edge's version, so that it takes the spec
 	sendDelete      // repeated until Deleted arrives
 	release         // the edge holds another work under the name, so ours is gone
 )
@@ -108,10 +108,24 @@ func (s *slot) nextToDeliver(work *handlers.Offer) step {
 		return ask // the edge had it when the hub last heard, so it most likely still does
 	case s.held.deleting || s.held.foreign && s.held.uid != work.UID:
 		return watch // a spec would cancel that delete, or overwrite another source's work
-	case s.held.uid == work.UID && s.held.version > work.Version:
-		return sendReset
 	default:
 		return sendSpec // if the edge holds an earlier work of ours, this takes its resources over
+	}
+}
+
+// resetFor says what must go ahead of a spec. After a restore the edge may hold a later
+// version, or call this one Applied for another spec, which must not pass for an orphan policy.
+func (s *slot) resetFor(work *handlers.Offer) handlers.Reset {
+	held, ours := s.held, s.held.uid == work.UID
+	ahead := ours && held.version > work.Version
+	misleading := ahead || ours && held.version == work.Version && work.OtherSpec(held.revision) || !ours && work.Terminating()
+	switch {
+	case work.MustReapply() || misleading && work.Orphans():
+		return handlers.ResetStatus
+	case ahead:
+		return handlers.ResetVersion
+	default:
+		return handlers.NoReset
 	}
 }
 
@@ -120,9 +134,10 @@ func (s *slot) nextToRemove(work *handlers.Offer) step {
 	case s.gone == work.UID || !s.owes(work):
 		return rest
 	case s.held.uid != "" && s.held.uid != work.UID:
-		// A delete would destroy whatever has the name now.
-		if s.held.askedAt.Before(s.changedAt) {
-			return ask
+		// A delete would destroy whatever has the name now. But one reply could be a
+		// delayed one, so the edge must say it again a while later.
+		if asked := s.held.askedAt; asked.Before(s.changedAt) || asked.Before(s.held.since.Add(patience)) {
+			return watch
 		}
 		return release
 	case s.deleteSent == work.UID || s.held.deleting || !work.Orphans() || s.policyApplied(work):
@@ -169,8 +184,8 @@ func (s *slot) stray() bool {
 
 // A verdict is what the hub's object should say because of the edge.
 type verdict struct {
-	gone     types.UID
-	obstacle *metav1.Condition
+	gone, held types.UID
+	obstacle   *metav1.Condition
 }
 
 var (
@@ -181,7 +196,7 @@ var (
 )
 
 func (s *slot) judge() verdict {
-	v := verdict{gone: s.gone}
+	v := verdict{gone: s.gone, held: s.held.uid}
 	switch {
 	case s.want == nil || s.want.Terminating():
 	case s.held.foreign && s.held.uid != s.want.UID:

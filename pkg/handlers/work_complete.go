@@ -25,8 +25,9 @@ const (
 
 // A Finished is a manifest that the agent no longer applies.
 type Finished struct {
-	ID   workv1.ResourceIdentifier
-	Gone bool // its resource has been cleaned up
+	ID      workv1.ResourceIdentifier
+	Version int64 // at which the agent found it Complete
+	Gone    bool  // its resource has been cleaned up
 }
 
 func identify(resource workv1.ManifestResourceMeta) workv1.ResourceIdentifier {
@@ -37,7 +38,10 @@ func finishedManifests(status workv1.ManifestWorkStatus) (finished []Finished) {
 	whole := meta.IsStatusConditionTrue(status.Conditions, workv1.WorkComplete)
 	for _, manifest := range status.ResourceStatus.Manifests {
 		if whole || meta.IsStatusConditionTrue(manifest.Conditions, workv1.ManifestComplete) {
-			finished = append(finished, Finished{identify(manifest.ResourceMeta), meta.IsStatusConditionFalse(manifest.Conditions, workv1.ManifestAvailable)})
+			finished = append(finished, Finished{
+				ID: identify(manifest.ResourceMeta), Version: trueAt(manifest.Conditions, workv1.ManifestComplete),
+				Gone: meta.IsStatusConditionFalse(manifest.Conditions, workv1.ManifestAvailable),
+			})
 		}
 	}
 	return finished
@@ -70,28 +74,35 @@ func (o *Offer) Satisfied(revision string) bool {
 		o.finished() && !o.MustReapply() && (revision == o.Revision || revision == o.Revision+reappliedSuffix)
 }
 
-// keepComplete puts back the Complete conditions that a restarted agent has
-// forgotten, and cannot work out again once the finished resource is cleaned up.
+// keepComplete puts back the Complete conditions that a status lacks: a delayed one, or that of a
+// restarted agent whose finished resource is gone. Only its verdict on a later version takes them away.
 func (o *Offer) keepComplete(status *workv1.ManifestWorkStatus) {
 	if !o.finished() {
 		return
 	}
-	if whole := meta.FindStatusCondition(o.Status.Conditions, workv1.WorkComplete); whole != nil && whole.Status == metav1.ConditionTrue {
-		if meta.FindStatusCondition(status.Conditions, workv1.WorkComplete) == nil {
-			status.Conditions = append(status.Conditions, *whole)
+	keep := func(conditions *[]metav1.Condition, stored metav1.Condition) {
+		reported := meta.FindStatusCondition(*conditions, stored.Type)
+		if reported == nil {
+			*conditions = append(*conditions, stored)
+		} else if reported.Status != metav1.ConditionTrue && reported.ObservedGeneration <= stored.ObservedGeneration {
+			*reported = stored
 		}
+	}
+	if whole := meta.FindStatusCondition(o.Status.Conditions, workv1.WorkComplete); whole != nil && whole.Status == metav1.ConditionTrue {
+		keep(&status.Conditions, *whole)
 		return
 	}
-	for i := range status.ResourceStatus.Manifests {
-		manifest := &status.ResourceStatus.Manifests[i]
-		wasFinished := slices.ContainsFunc(o.Status.Finished, func(f Finished) bool { return f.ID == identify(manifest.ResourceMeta) })
-		if wasFinished && !meta.IsStatusConditionTrue(manifest.Conditions, workv1.ManifestAvailable) &&
-			meta.FindStatusCondition(manifest.Conditions, workv1.ManifestComplete) == nil {
-			manifest.Conditions = append(manifest.Conditions, metav1.Condition{
-				Type: workv1.ManifestComplete, Status: metav1.ConditionTrue, Reason: "CompletedEarlier",
-				Message:            "Manifest was Complete before the agent restarted",
-				LastTransitionTime: o.CreationTimestamp, // a fixed time, or the same report would be written again and again
-			})
+	for _, finished := range o.Status.Finished {
+		for i := range status.ResourceStatus.Manifests {
+			manifest := &status.ResourceStatus.Manifests[i]
+			judgedAgain := o.Version > finished.Version && meta.IsStatusConditionTrue(manifest.Conditions, workv1.ManifestAvailable)
+			if identify(manifest.ResourceMeta) == finished.ID && !judgedAgain {
+				keep(&manifest.Conditions, metav1.Condition{
+					Type: workv1.ManifestComplete, Status: metav1.ConditionTrue, ObservedGeneration: finished.Version,
+					Reason: "CompletedEarlier", Message: "The agent reported the manifest as Complete before",
+					LastTransitionTime: o.CreationTimestamp, // a fixed time, or the same report would be written again and again
+				})
+			}
 		}
 	}
 }

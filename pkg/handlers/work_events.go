@@ -3,8 +3,10 @@ package handlers
 import (
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/go-json-experiment/json"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
@@ -13,12 +15,25 @@ import (
 // standInPrefix marks a UID that we use for a moment in place of a work's own.
 const standInPrefix = "reset-"
 
+// RealUID returns the UID that uid stands in for, or else uid itself.
+func RealUID(uid types.UID) types.UID {
+	return types.UID(strings.TrimPrefix(string(uid), standInPrefix))
+}
+
+// A Reset is a copy of the spec at version 0 that goes ahead of it.
+type Reset int
+
+// The resets.
+const (
+	NoReset Reset = iota
+	// ResetVersion makes the agent take a lower version: it ignores those, except for 0, after which it takes any.
+	ResetVersion
+	// ResetStatus also makes it forget the work's status, and keep the resources, as it does when another UID takes the name.
+	ResetStatus
+)
+
 // SpecEvents renders the offer's spec. They must be published in order.
-//
-// The agent ignores a version below the one that it holds, except for 0, after
-// which it takes any: lower sends that first. And it forgets a work's status,
-// but keeps its resources, when another UID takes the name: MustReapply uses that.
-func (o *Offer) SpecEvents(action wire.Action, lower bool) ([]*wire.Event, error) {
+func (o *Offer) SpecEvents(action wire.Action, reset Reset) ([]*wire.Event, error) {
 	payload, err := o.payload()
 	render := func(action wire.Action, version int64, revision string) *wire.Event {
 		event := o.event(action, version, wireMetadata{
@@ -30,14 +45,14 @@ func (o *Offer) SpecEvents(action wire.Action, lower bool) ([]*wire.Event, error
 		return event
 	}
 	spec := render(action, o.Version, o.WireRevision())
-	if !lower && !o.MustReapply() {
+	if reset == NoReset {
 		return []*wire.Event{spec}, err
 	}
-	reset := render(wire.SpecUpdate, 0, "reset")
-	if o.MustReapply() {
-		reset.ResourceID = standInPrefix + reset.ResourceID
+	first := render(wire.SpecUpdate, 0, "reset")
+	if reset == ResetStatus {
+		first.ResourceID = standInPrefix + first.ResourceID
 	}
-	return []*wire.Event{reset, spec}, err
+	return []*wire.Event{first, spec}, err
 }
 
 // DeleteEvent renders the delete of a terminating offer. Without the name, a

@@ -56,7 +56,7 @@ func ParseReport(event *wire.Event, source string) (*Report, error) {
 	}
 	version, err := strconv.ParseInt(event.ResourceVersion, 10, 32)
 	report := &Report{
-		UID:        types.UID(strings.TrimPrefix(event.ResourceID, standInPrefix)),
+		UID:        types.UID(event.ResourceID),
 		Name:       metadata.Name,
 		Version:    version,
 		Revision:   metadata.Labels[v1alpha1.RevisionLabel],
@@ -79,7 +79,7 @@ func ParseReport(event *wire.Event, source string) (*Report, error) {
 		return nil, fmt.Errorf("%w: metadata.namespace is %.80q", wire.ErrWrongCluster, metadata.Namespace)
 	case err != nil || version < 0:
 		return nil, fmt.Errorf("%w: resourceversion is %.40q, not a generation", wire.ErrMalformed, event.ResourceVersion)
-	case report.UID == "" || metadata.UID != "" && string(metadata.UID) != event.ResourceID:
+	case report.UID == "" || metadata.UID != "" && metadata.UID != report.UID:
 		return nil, fmt.Errorf("%w: resourceid is missing or is not metadata.uid", wire.ErrMalformed)
 	case !plain(report.Name, 253) || !plain(event.ResourceID, maxIDBytes) || !plain(report.Hash, maxIDBytes) ||
 		!plain(report.Revision, maxIDBytes) || !plain(string(report.ClusterUID), maxIDBytes):

@@ -113,7 +113,7 @@ func TestAnyMetadataGivesAnEventThatSurvivesTheRoundTrip(t *testing.T) {
 		})
 		work.Spec = spec
 		offer := offerOf(work, 1<<20)
-		events, err := offer.SpecEvents(wire.SpecResyncResponse, false)
+		events, err := offer.SpecEvents(wire.SpecResyncResponse, handlers.NoReset)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -145,9 +145,12 @@ func TestOfTwoWorksWithOneNameTheDeliveredOneStays(t *testing.T) {
 	e := f.addEdge()
 	web := e.createTemplate("web", "1")
 
-	workFirst, refFirst := e.createWork("a", "work").awaitApplied(), e.createRef("b", e.createTemplate("other", "1"))
-	e.awaitWorkload("other", "1")
-	lateRef, lateWork := e.createRef("a", web), e.createWork("b", "late")
+	other := e.createTemplate("other", "1")
+	workFirst, refFirst := e.createWork("a", "work").awaitApplied(), e.createRef("b", other)
+	refFirst.awaitRevision(other)
+	lateRef, lateWork := e.createRef("a", web), e.createWork("b", "late", func(copied *workv1.ManifestWork) {
+		copied.Finalizers = []string{v1alpha1.WorkFinalizer} // as in YAML that was exported from another cluster
+	})
 	lateRef.awaitRefusal(v1alpha1.ReasonNameConflict)
 	if reason := lateWork.awaitCondition(v1alpha1.ConditionDelivered, metav1.ConditionFalse).Reason; reason != v1alpha1.ReasonNameConflict {
 		t.Errorf("the late work is refused for %s", reason)
