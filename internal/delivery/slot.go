@@ -116,13 +116,12 @@ func (s *slot) nextToDeliver(work *handlers.Offer) step {
 // resetFor says what must go ahead of a spec. After a restore the edge may hold a later
 // version, or call this one Applied for another spec, which must not pass for an orphan policy.
 func (s *slot) resetFor(work *handlers.Offer) handlers.Reset {
-	held, ours := s.held, s.held.uid == work.UID
-	ahead := ours && held.version > work.Version
-	misleading := ahead || ours && held.version == work.Version && work.OtherSpec(held.revision) || !ours && work.Terminating()
+	ours := s.held.uid == work.UID
+	misleading := s.diverged(work) || !ours && work.Terminating()
 	switch {
 	case work.MustReapply() || misleading && work.Orphans():
 		return handlers.ResetStatus
-	case ahead:
+	case ours && s.held.version > work.Version:
 		return handlers.ResetVersion
 	default:
 		return handlers.NoReset
@@ -157,10 +156,16 @@ func (s *slot) owes(work *handlers.Offer) bool {
 // policyApplied waits for the hub's copy of the proof where there is a hub
 // object. A restarted bridge then knows not to send the spec after the delete.
 func (s *slot) policyApplied(work *handlers.Offer) bool {
-	if held := s.held; held.version > work.Version || held.version == work.Version && work.OtherSpec(held.revision) {
-		return false // the hub was restored, and the edge has had another spec since
+	if s.diverged(work) {
+		return false
 	}
 	return work.Applied() || !work.Finalized() && s.shows(work) && s.held.applied == work.Version
+}
+
+// diverged reports whether the edge has had a spec of this work that the hub has lost in a restore.
+func (s *slot) diverged(work *handlers.Offer) bool {
+	held := s.held
+	return held.uid == work.UID && (held.version > work.Version || held.version == work.Version && work.OtherSpec(held.revision))
 }
 
 // yields reports whether a predecessor gives way without a delete. The edge has
