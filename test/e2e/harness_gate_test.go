@@ -1,67 +1,45 @@
 package e2e
 
 import (
-	"io"
-	"log"
 	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
 
-	"k8s.io/client-go/rest"
-
 	"github.com/ocm-mqtt-bridge/bridge/internal/testbed"
 )
 
-// A gate is an HTTP proxy in front of the hub. It records one bridge's writes, and can hold or fail its requests.
+// A gate stands between one bridge and the hub, and records its writes.
 type gate struct {
+	*testbed.Gate
 	kubeconfig string
 
 	mu      sync.Mutex
 	written []string
-	hook    func(*http.Request) int
 }
 
 func (f *fleet) startGate() *gate {
 	f.t.Helper()
-	transport, err := rest.TransportFor(f.hub.Config)
-	must(f.t, err)
-	proxy := &httputil.ReverseProxy{
-		Transport: transport, FlushInterval: -1,
-		Rewrite:      func(r *httputil.ProxyRequest) { r.SetURL(&url.URL{Scheme: "https", Host: f.hub.Addr}) },
-		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) },
-		ErrorLog:     log.New(io.Discard, "", 0),
-	}
 	g := &gate{kubeconfig: filepath.Join(f.t.TempDir(), "kubeconfig")}
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		g.mu.Lock()
-		hook := g.hook
-		if r.Method != http.MethodGet && !strings.HasSuffix(r.URL.Path, "accessreviews") {
-			g.written = append(g.written, r.URL.Path)
-		}
-		g.mu.Unlock()
-		if hook != nil {
-			if code := hook(r); code != 0 {
-				http.Error(w, "failed by the test", code)
-				return
-			}
-		}
-		proxy.ServeHTTP(w, r)
-	}))
-	f.t.Cleanup(server.Close)
-	must(f.t, testbed.WriteKubeconfig(g.kubeconfig, &rest.Config{Host: server.URL}))
+	var err error
+	g.Gate, err = f.hub.StartGate(g.kubeconfig)
+	must(f.t, err)
+	f.t.Cleanup(g.Stop)
+	g.intercept(func(*http.Request) int { return 0 })
 	return g
 }
 
-// intercept runs hook before each request. It may block, and fails the request by returning a status code other than 0.
+// intercept is Intercept, and keeps recording.
 func (g *gate) intercept(hook func(*http.Request) int) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.hook = hook
+	g.Intercept(func(r *http.Request) int {
+		if r.Method != http.MethodGet && !strings.HasSuffix(r.URL.Path, "accessreviews") {
+			g.mu.Lock()
+			g.written = append(g.written, r.URL.Path)
+			g.mu.Unlock()
+		}
+		return hook(r)
+	})
 }
 
 // hold keeps the chosen requests waiting until release is called.
