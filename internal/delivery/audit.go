@@ -1,6 +1,7 @@
 package delivery
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -15,28 +16,24 @@ import (
 // which finds strays too. Otherwise it gets the hub's hashes and answers only
 // where they differ. A restarted agent would be just as silent, so one hash is
 // left empty: that of the work proven longest ago, which any restart has lost.
+// A delayed status misleads our clock, and a restart may set the edge's back, so each picks one.
 func (e *Edge) Audit(full bool, now time.Time) {
 	if e.silent() {
 		e.probeAt = earlier(e.probeAt, now)
 		return
 	}
-	var canary *slot
-	var delivered []*slot
-	for _, s := range e.sorted() {
-		if s.want != nil && s.shows(s.want) && s.flight.sentAt.IsZero() {
-			delivered = append(delivered, s)
-			if canary == nil || s.provenAt.Before(canary.provenAt) {
-				canary = s
-			}
-		}
-	}
-	if full || e.blind || e.restarted || canary == nil {
+	delivered := slices.DeleteFunc(e.sorted(), func(s *slot) bool { return s.want == nil || !s.shows(s.want) || !s.flight.sentAt.IsZero() })
+	if full || e.blind || e.restarted || len(delivered) == 0 {
 		e.surveyWanted, e.restarted = true, false
 		return
 	}
-	e.ask(canary, now)
+	byTheirClock := func(a, b *slot) int { return cmp.Compare(a.sequence, b.sequence) }
+	byOurs := func(a, b *slot) int { return cmp.Or(a.provenAt.Compare(b.provenAt), byTheirClock(a, b)) }
+	canaries := []*slot{slices.MinFunc(delivered, byOurs), slices.MinFunc(delivered, byTheirClock)}
 	for _, s := range delivered {
-		if s != canary {
+		if slices.Contains(canaries, s) {
+			e.ask(s, now)
+		} else {
 			e.questions = append(e.questions, wire.ResourceHash{ResourceID: string(s.want.UID), Hash: s.want.Status.Hash})
 		}
 	}

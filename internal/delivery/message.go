@@ -1,6 +1,8 @@
 package delivery
 
 import (
+	"time"
+
 	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
@@ -19,9 +21,11 @@ const (
 type Message struct {
 	Type  MessageType
 	Offer *handlers.Offer // nil for a StatusRequest
-	// Verify marks a message that would undo what the edge holds. It would do harm if
-	// our cache were stale, so the caller reads the hub first, and then asks StillWanted.
+	// Verify marks a message that would do harm if our cache were stale. The caller
+	// reads the work and its template from the hub, and then calls Verified or Withdraw.
 	Verify bool
+	// Undoes says that it replaces something unexpected, so all else that may own the name must be read too.
+	Undoes bool
 
 	action  wire.Action
 	reset   handlers.Reset
@@ -41,15 +45,40 @@ func (m Message) Events(maxPacketSize int) ([]*wire.Event, error) {
 	}
 }
 
-// StillWanted reports whether a spec or a delete is still what the hub asks for.
-func (e *Edge) StillWanted(m Message) bool {
+// Verified reports whether a spec or a delete is still what the hub asks for, and withdraws it if not.
+// reread is the message's work as it would be offered now.
+func (e *Edge) Verified(m Message, reread *handlers.Offer, now time.Time) bool {
 	s := e.slots[m.Offer.Name]
-	switch {
-	case s == nil:
+	if s == nil {
 		return false
+	}
+	var wanted bool
+	switch {
 	case s.stray():
-		return m.Type == Delete && s.held.uid == m.Offer.UID
+		wanted = m.Type == Delete && s.held.uid == m.Offer.UID
+	case differs(s.target(), m.Offer):
+	case !s.unverified() || !differs(m.Offer, reread):
+		wanted = true
+	case s.doomed == nil: // Want is about to bring the change
+	case reread.Orphans() && reread.Sendable():
+		e.doom(s, reread, now) // a reference that has left the hub hears of no template edit, and must not miss this one
+		s.vouch(s.doomed)
 	default:
-		return !differs(s.target(), m.Offer)
+		wanted = true
+	}
+	if !wanted {
+		e.Withdraw(m, now)
+		return false
+	}
+	s.vouch(m.Offer)
+	s.commit(m, now)
+	return true
+}
+
+// Withdraw takes back a message that could not be verified. It is planned again after its backoff.
+func (e *Edge) Withdraw(m Message, now time.Time) {
+	if s := e.slots[m.Offer.Name]; s != nil {
+		e.abandonFlight(s)
+		e.review(s, now)
 	}
 }

@@ -4,12 +4,14 @@ import (
 	"bytes"
 	"flag"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"testing"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	workv1 "open-cluster-management.io/api/work/v1"
 
@@ -48,16 +50,19 @@ func TestRandomSchedulesConvergeAndLoseNothing(t *testing.T) {
 // A schedule is a world, and what its user has asked for.
 type schedule struct {
 	*world
-	deleted   map[types.UID]bool // by the user
-	keep      map[types.UID]bool // deleted with an orphan policy
-	stripped  map[types.UID]bool
-	leftovers map[string]bool // names whose resource may outlive their works
-	restored  bool
-	violation error
+	deleted  map[types.UID]bool // by the user
+	keep     map[types.UID]bool // deleted with an orphan policy
+	stripped map[types.UID]bool
+	// A delete that both the agent and the bridge have forgotten can still be under way on the edge.
+	agentForgot, bridgeForgot map[types.UID]bool
+	leftovers                 map[string]bool // names whose resource may outlive their works
+	restored                  bool
+	violation                 error
 }
 
 func play(seed uint64, logf func(string, ...any)) error {
-	s := &schedule{deleted: map[types.UID]bool{}, keep: map[types.UID]bool{}, stripped: map[types.UID]bool{}, leftovers: map[string]bool{}}
+	type uids = map[types.UID]bool
+	s := &schedule{deleted: uids{}, keep: uids{}, stripped: uids{}, agentForgot: uids{}, bridgeForgot: uids{}, leftovers: map[string]bool{}}
 	s.world = newWorld(seed, func(format string, args ...any) {
 		if logf != nil && s.world != nil {
 			logf("%s %s", s.now.Format("15:04:05.000"), fmt.Sprintf(format, args...))
@@ -67,13 +72,15 @@ func play(seed uint64, logf func(string, ...any)) error {
 		loss: pick(s, 0, 0.1, 0.4), duplication: pick(s, 0, 0.2), hints: pick(s, true, false), wild: pick(s, false, false, true),
 		delay: pick(s, 10*time.Millisecond, time.Second, 10*time.Second),
 	}
+	s.templateLag = pick(s, 0, 20*time.Millisecond, 5*time.Second)
 	s.watchOrder()
+	busiest := pick(s, "a", site)
 	s.log("network: %+v", s.network)
 	for range 5 + s.rand.IntN(25) {
 		if s.rand.IntN(3) == 0 {
 			s.fault()
 		} else {
-			s.use(pick(s, "a", "a", "b", job))
+			s.use(pick(s, busiest, busiest, "b", job))
 		}
 		s.run(pick(s, 0, 5*time.Millisecond, 50*time.Millisecond, time.Second, 3*time.Second, 20*time.Second))
 	}
@@ -116,17 +123,17 @@ func (s *schedule) use(name string) {
 		}
 	case action < 4:
 		extra := pick(s, "", "", orphan)
-		if work.Spec.Orphans {
+		if s.truth(work).Orphans() {
 			extra = orphan
 		}
 		s.log("user edits %s%s", work.UID, extra)
-		s.edit(name, func(work *handlers.Work) { work.Spec, work.Generation = s.spec(name, extra), work.Generation+1 })
+		s.update(name, extra)
 	case action < 6:
 		s.relabel(name)
 	default:
 		s.log("user deletes %s", work.UID)
-		s.deleted[work.UID], s.keep[work.UID] = true, work.Spec.Orphans
-		s.leftovers[name] = s.leftovers[name] || work.Spec.Orphans
+		s.deleted[work.UID], s.keep[work.UID] = true, s.truth(work).Orphans()
+		s.leftovers[name] = s.leftovers[name] || s.keep[work.UID]
 		s.delete(name)
 	}
 }
@@ -173,12 +180,22 @@ func (s *schedule) fault() {
 		s.log("agent connects")
 		s.agent.Connect()
 	case 7:
-		s.agent.SetFeedback(pick(s, "a", "b"), "n", strconv.Itoa(s.rand.IntN(1000)))
+		s.agent.SetFeedback(pick(s, "a", "b", site), "n", strconv.Itoa(s.rand.IntN(1000)))
 	default:
 		if s.rand.IntN(3) == 0 {
 			s.restore(pick(s, true, false))
 		}
 	}
+}
+
+func (s *schedule) startBridge() {
+	maps.Copy(s.bridgeForgot, s.stripped)
+	s.world.startBridge()
+}
+
+func (s *schedule) restartAgent() {
+	maps.Copy(s.agentForgot, s.deleted)
+	s.world.restartAgent()
 }
 
 // restore brings the hub back from a backup: with lower generations, and maybe with new UIDs.
@@ -196,6 +213,10 @@ func (s *schedule) restore(newUIDs bool) {
 			if name != job {
 				work.Generation, work.Status = 1, handlers.Summary{}
 			}
+			if name == site {
+				s.template = &handlers.Template{Spec: s.template.Spec, ObjectMeta: metav1.ObjectMeta{UID: s.template.UID, Generation: 1}}
+				work.Binding = nil
+			}
 			if newUIDs {
 				work.UID, s.leftovers[name] = s.newUID(), true
 			}
@@ -205,32 +226,45 @@ func (s *schedule) restore(newUIDs bool) {
 
 // watchOrder checks what the bridge sends, whatever the network then does with it.
 func (s *schedule) watchOrder() {
-	deleteSent := map[string]bool{}
+	deleteSent := map[string]*sentDelete{}
 	s.onSend = func(event *wire.Event) {
 		uid := handlers.RealUID(types.UID(event.ResourceID))
 		switch {
 		case event.Action == wire.StatusResyncRequest:
 		case !event.DeletedAt.IsZero():
-			deleteSent[event.ResourceID] = true
+			deleteSent[event.ResourceID] = &sentDelete{s.edge, s.template}
 			if !s.deleted[uid] && !s.restored {
 				s.violation = fmt.Errorf("sent a delete for %s, which the user did not delete", uid)
 			}
-		case deleteSent[event.ResourceID] && !s.restored && !s.wild:
+		case deleteSent[event.ResourceID] != nil && !s.restored && !s.wild && !s.policyInDoubt(event, deleteSent[event.ResourceID]):
 			s.violation = fmt.Errorf("sent a spec for %s after its delete", uid)
 		}
 	}
 }
 
+// A sentDelete is the bridge that sent a delete, and the template at that time.
+type sentDelete struct {
+	by       *delivery.Edge
+	template *handlers.Template
+}
+
+// policyInDoubt is the one case in which the orphan policy outranks the order: the template
+// was edited after the delete, and a restarted bridge cannot know that the delete went out.
+func (s *schedule) policyInDoubt(spec *wire.Event, sent *sentDelete) bool {
+	ofTemplate, orphans := bytes.Contains(spec.Payload, []byte(site)), bytes.Contains(spec.Payload, []byte("Orphan"))
+	return ofTemplate && orphans && sent.template != s.template && sent.by != s.edge
+}
+
 func (s *schedule) checkConverged() error {
 	for _, name := range s.names() {
-		work := s.hub[name]
+		work := s.truth(s.hub[name])
 		held, _ := s.agent.Work(name)
 		resource, exists := s.agent.Resource(simedge.ConfigMap("app", name))
 		switch {
 		case work.Terminating():
 			return fmt.Errorf("%s is stuck deleting", work.UID)
-		case held.UID != work.UID || held.Generation != work.Generation || held.Labels["n"] != work.Labels["n"]:
-			return fmt.Errorf("the hub has %s v%d %v, and the edge %s v%d %v", work.UID, work.Generation, work.Labels, held.UID, held.Generation, held.Labels)
+		case held.UID != work.UID || held.Generation != work.Version || held.Labels["n"] != work.Labels["n"]:
+			return fmt.Errorf("the hub has %s v%d %v, and the edge %s v%d %v", work.UID, work.Version, work.Labels, held.UID, held.Generation, held.Labels)
 		case work.Status.Refusal != nil:
 			return fmt.Errorf("%s still says %s", work.UID, work.Status.Refusal.Reason)
 		case name == job:
@@ -259,7 +293,8 @@ func (s *schedule) checkAtRest() error {
 		by := handlers.RealUID(types.UID(incident.ByUID))
 		asked := incident.Cause == simedge.Deleted && s.deleted[by] && (!s.keep[by] || s.stripped[by])
 		victimDeleted := s.deleted[handlers.RealUID(types.UID(incident.WorkUID))] || s.restored
-		if (!asked || !victimDeleted) && !s.wild {
+		untraceable := s.agentForgot[by] && s.bridgeForgot[by]
+		if (!asked || !victimDeleted && !untraceable) && !s.wild {
 			return fmt.Errorf("the user did not ask for this: %v", incident)
 		}
 	}

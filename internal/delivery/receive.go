@@ -79,6 +79,7 @@ func (e *Edge) Report(report *handlers.Report, now time.Time, store func(*handle
 			e.config.OnDelivered(now.Sub(s.changedAt))
 		}
 		s.attempts, s.due, s.surprised = 0, time.Time{}, false
+		s.vouch(s.want)
 	}
 }
 
@@ -157,6 +158,9 @@ func (e *Edge) takeInventory(now time.Time) {
 		s.attempts, s.due, s.unanswered, s.resyncing, s.doubt = 0, time.Time{}, 0, true, false
 		switch {
 		case !found:
+			if s.held.deleting {
+				s.settleAt = now.Add(settle) // the edge finishes that delete, also if the agent has forgotten it
+			}
 			// The agent may have restarted, and its clock with it.
 			s.held, s.sequence, e.restarted = holding{known: true}, 0, true
 		case uid == s.held.uid && version == s.held.version && !s.held.heardAt.IsZero():

@@ -77,7 +77,7 @@ func (e *Edge) plan(now time.Time) {
 // advance takes a slot's next step, unless it has to wait. A slot that waits sets a timer.
 func (e *Edge) advance(s *slot, now time.Time) {
 	step, target := e.decide(s, now)
-	if step == sendDelete && s.deleteSent != target.UID {
+	if step == sendDelete && s.deleteTried != target.UID {
 		s.attempts, s.due = 0, time.Time{} // whatever came before it has succeeded
 	}
 	flying := !s.flight.sentAt.IsZero()
@@ -129,11 +129,11 @@ func (e *Edge) decide(s *slot, now time.Time) (step, *handlers.Offer) {
 }
 
 func (e *Edge) act(s *slot, step step, target *handlers.Offer, now time.Time) {
-	message := Message{Type: Spec, Offer: target, Verify: s.surprised || s.stray(), action: wire.SpecUpdate}
+	message := Message{Type: Spec, Offer: target, Verify: s.mustVerify(), Undoes: s.surprised || s.stray(), action: wire.SpecUpdate}
 	wait := patience
 	if step == sendDelete {
 		message.Type = Delete
-		s.deleteSent, s.settleAt = target.UID, now.Add(settle)
+		s.deleteTried = target.UID
 	} else {
 		wait += time.Duration(target.Bytes()) * time.Second / slowLink
 		if s.resyncing && s.changedAt.Before(e.inventoryAt.Add(-quiet)) {
@@ -144,6 +144,9 @@ func (e *Edge) act(s *slot, step step, target *handlers.Offer, now time.Time) {
 		message.reset = s.resetFor(target)
 	}
 	e.outbox = append(e.outbox, message)
+	if !message.Verify {
+		s.commit(message, now)
+	}
 
 	// What the agent has seen before, or differs only in metadata, gets no status by itself.
 	if s.attempts > 0 || step == sendSpec && s.held.uid == target.UID && s.held.version == target.Version {
@@ -153,6 +156,13 @@ func (e *Edge) act(s *slot, step step, target *handlers.Offer, now time.Time) {
 	e.touch(s, now)
 	e.takeOff(s, flight{sentAt: now, patience: wait, action: true})
 	e.backOff(s, now, wait)
+}
+
+// commit notes that a message is going out, and can no longer be withdrawn.
+func (s *slot) commit(m Message, now time.Time) {
+	if m.Type == Delete {
+		s.deleteSent, s.settleAt = m.Offer.UID, now.Add(settle)
+	}
 }
 
 // ask requests the status of whatever the edge may hold under the slot's name.

@@ -19,6 +19,7 @@ type slot struct {
 	want      *handlers.Offer // the object that has the name now, if any
 	doomed    *handlers.Offer // one that the user deleted, which left the hub before it left the edge
 	changedAt time.Time
+	verified  *handlers.Offer // the last reference that the hub has vouched for, or the edge has shown
 
 	// What the edge says.
 	held     holding
@@ -28,17 +29,18 @@ type slot struct {
 	strayAt  time.Time // since when held has had no object on the hub
 
 	// What we have done about the difference.
-	deleteSent types.UID // no spec may follow for this work
-	settleAt   time.Time // no spec may follow for any work until then
-	attempts   int       // since the hub last changed its mind
-	due        time.Time // the earliest time for the next attempt
-	flight     flight
-	unanswered int  // flights in a row that got no answer
-	doubt      bool // held may be out of date: ask before acting
-	rewound    bool // a report came from the past, so the edge's clock may have been set back
-	surprised  bool // the edge showed something newer or other than the hub; our cache may be stale
-	resyncing  bool // the next spec answers a spec resync request
-	queued     bool // it is in Edge.ready
+	deleteTried types.UID // its delete has been planned, and may have been withdrawn
+	deleteSent  types.UID // no spec may follow for this work
+	settleAt    time.Time // no spec may follow for any work until then
+	attempts    int       // since the hub last changed its mind
+	due         time.Time // the earliest time for the next attempt
+	flight      flight
+	unanswered  int  // flights in a row that got no answer
+	doubt       bool // held may be out of date: ask before acting
+	rewound     bool // a report came from the past, so the edge's clock may have been set back
+	surprised   bool // the edge showed something newer or other than the hub; our cache may be stale
+	resyncing   bool // the next spec answers a spec resync request
+	queued      bool // it is in Edge.ready
 
 	verdict verdict // as last announced
 }
@@ -168,12 +170,33 @@ func (s *slot) diverged(work *handlers.Offer) bool {
 	return held.uid == work.UID && (held.version > work.Version || held.version == work.Version && work.OtherSpec(held.revision))
 }
 
-// yields reports whether a predecessor gives way without a delete. The edge has
-// its orphan policy and keeps failing to apply all of it, and with the hub's
-// object gone nobody can fix that. Its successor takes over what is left.
+// yields reports whether a predecessor gives way without a delete. Its orphan
+// policy cannot be sent, or the edge keeps failing to apply all of it, and with
+// the hub's object gone nobody can fix that. Its successor takes over what is left.
 func (s *slot) yields() bool {
 	const looks = 3
-	return s.want != nil && !s.want.Terminating() && s.attempts >= looks && s.next() == watch && s.shows(s.doomed)
+	if s.want == nil || s.want.Terminating() {
+		return false
+	}
+	step := s.next()
+	return step == rest && !s.doomed.Sendable() || step == watch && s.attempts >= looks && s.shows(s.doomed)
+}
+
+// mustVerify reports whether a stale cache could make the next message harmful. That is so if it undoes what the edge
+// holds, and for a reference: it and its template come by two watches, which can show a pair that the hub never had.
+func (s *slot) mustVerify() bool {
+	return s.surprised || s.stray() || s.unverified()
+}
+
+func (s *slot) unverified() bool {
+	return s.target().Template != nil && differs(s.verified, s.target())
+}
+
+// vouch keeps no ManifestWork, since that would hold on to its spec.
+func (s *slot) vouch(work *handlers.Offer) {
+	if work.Template != nil {
+		s.verified = work
+	}
 }
 
 // shows reports whether the edge holds exactly this offer.

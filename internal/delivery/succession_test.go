@@ -19,7 +19,7 @@ func TestAnOrphanPolicyThatCannotBeAppliedHoldsTheDeleteButNotASuccessor(t *test
 	w.run(time.Minute)
 
 	refusal = errors.New("denied by a webhook")
-	w.edit("a", func(work *handlers.Work) { work.Spec, work.Generation = w.spec("a", orphan), 2 })
+	w.update("a", orphan)
 	w.delete("a")
 	w.run(24 * time.Hour)
 	if w.hub["a"] == nil {
@@ -29,6 +29,26 @@ func TestAnOrphanPolicyThatCannotBeAppliedHoldsTheDeleteButNotASuccessor(t *test
 	w.edit("a", func(work *handlers.Work) { work.Finalizers = nil })
 	w.create("a", "")
 	w.run(time.Minute)
+	requireTakenOver(t, w)
+}
+
+func TestAnOrphanPolicyThatCannotBeSentDoesNotHoldASuccessor(t *testing.T) {
+	w := newWorld(1, func(string, ...any) {})
+	w.create("a", "")
+	w.run(time.Minute)
+
+	w.edit("a", func(work *handlers.Work) {
+		work.Spec, work.Generation = w.specs.Of([]byte(`{"workload":{}`+orphan+`}`)), 2
+	})
+	w.delete("a")
+	w.edit("a", func(work *handlers.Work) { work.Finalizers = nil })
+	w.create("a", "")
+	w.run(time.Minute)
+	requireTakenOver(t, w)
+}
+
+func requireTakenOver(t *testing.T, w *world) {
+	t.Helper()
 	if held, _ := w.agent.Work("a"); held.UID != w.hub["a"].UID {
 		t.Errorf("the edge holds %s, not the successor", held.UID)
 	}

@@ -12,16 +12,20 @@ import (
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/delivery"
 	"github.com/ocm-mqtt-bridge/bridge/internal/simedge"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
 
 const (
 	cluster       = "edge"
+	site          = "site"
 	auditInterval = 5 * time.Minute
 	strayGrace    = 8 * time.Minute
 	packetLimit   = 1 << 20
 )
+
+var siteTemplate = v1alpha1.WorkReference{Namespace: "templates", Name: site}
 
 // A world is a model hub, the real state machine and handlers, a model network
 // and the simulated agent, on one virtual clock.
@@ -34,6 +38,11 @@ type world struct {
 	hub        map[string]*handlers.Work
 	specs      handlers.Specs
 	serial     int
+
+	// The work called site is a reference. Its template's watch lags.
+	template, cachedTemplate *handlers.Template
+	templateLag              time.Duration
+	templateSeenAt           time.Time // zero while the cache is current
 
 	edge    *delivery.Edge // nil while the bridge is down
 	pending map[string]*handlers.Report
@@ -79,6 +88,7 @@ func newWorld(seed uint64, log func(string, ...any)) *world {
 
 func (w *world) startBridge() {
 	w.pending, w.dirty, w.auditAt = map[string]*handlers.Report{}, map[string]bool{}, w.now
+	w.cachedTemplate, w.templateSeenAt = w.template, time.Time{}
 	w.edge = delivery.New(delivery.Config{
 		Cluster: cluster, ClusterUID: w.clusterUID, StrayGrace: strayGrace, Rand: w.rand,
 		OnVerdict: func(name string) { w.dirty[name] = true }, OnDelivered: func(time.Duration) {},
@@ -90,9 +100,36 @@ func (w *world) startBridge() {
 
 func (w *world) names() []string { return slices.Sorted(maps.Keys(w.hub)) }
 
+// offer is a work as the bridge sees it.
 func (w *world) offer(work *handlers.Work) *handlers.Offer {
-	offer, _ := handlers.Destination{ClusterUID: w.clusterUID, MaxPacketSize: packetLimit}.Offers(work, nil)
+	return w.offerWith(work, w.cachedTemplate)
+}
+
+// truth is a work as the hub has it.
+func (w *world) truth(work *handlers.Work) *handlers.Offer { return w.offerWith(work, w.template) }
+
+func (w *world) offerWith(work *handlers.Work, template *handlers.Template) *handlers.Offer {
+	offer, _ := handlers.Destination{
+		ClusterUID: w.clusterUID, MaxPacketSize: packetLimit, TemplateNamespaces: []string{siteTemplate.Namespace},
+		Template: func(string, string) *handlers.Template { return template },
+		Placed:   func(*handlers.Template) bool { return false },
+	}.Offers(work, nil)
 	return offer
+}
+
+func (w *world) editTemplate(spec *handlers.Spec) {
+	edited := &handlers.Template{Spec: spec, ObjectMeta: metav1.ObjectMeta{UID: "template", Generation: 1}}
+	if w.template != nil {
+		edited.Generation = w.template.Generation + 1
+	}
+	w.template, w.templateSeenAt = edited, w.now.Add(w.templateLag)
+}
+
+func (w *world) seeTemplate() {
+	w.cachedTemplate, w.templateSeenAt = w.template, time.Time{}
+	if ref := w.hub[site]; ref != nil {
+		w.put(site, ref)
+	}
 }
 
 // put stores a work as the API server would, and tells the bridge.
@@ -115,7 +152,7 @@ func (w *world) edit(name string, change func(*handlers.Work)) {
 	work := *w.hub[name]
 	change(&work)
 	edited := handlers.NewWork(work.ObjectMeta)
-	edited.Spec, edited.Status = work.Spec, work.Status
+	edited.Spec, edited.Template, edited.Binding, edited.Status = work.Spec, work.Template, work.Binding, work.Status
 	w.put(name, edited)
 }
 
@@ -134,8 +171,21 @@ func (w *world) spec(name, extra string) *handlers.Spec {
 
 func (w *world) create(name, extra string) {
 	work := handlers.NewWork(metav1.ObjectMeta{Namespace: cluster, Name: name, UID: w.newUID(), Generation: 1, CreationTimestamp: metav1.NewTime(w.now)})
-	work.Spec = w.spec(name, extra)
+	if name == site {
+		work.Template = &siteTemplate
+		w.editTemplate(w.spec(name, extra))
+	} else {
+		work.Spec = w.spec(name, extra)
+	}
 	w.put(name, work)
+}
+
+func (w *world) update(name, extra string) {
+	if name == site {
+		w.editTemplate(w.spec(name, extra))
+	} else {
+		w.edit(name, func(work *handlers.Work) { work.Spec, work.Generation = w.spec(name, extra), work.Generation+1 })
+	}
 }
 
 func (w *world) delete(name string) {
@@ -167,6 +217,7 @@ func (w *world) run(d time.Duration) {
 			w.runBridge()
 			consider(w.edge.WakeAt())
 			consider(w.auditAt)
+			consider(w.templateSeenAt)
 		}
 		if at, busy := w.agent.Next(); busy {
 			consider(at)
@@ -185,6 +236,9 @@ func (w *world) run(d time.Duration) {
 }
 
 func (w *world) runBridge() {
+	if !w.templateSeenAt.IsZero() && !w.now.Before(w.templateSeenAt) {
+		w.seeTemplate()
+	}
 	if !w.now.Before(w.auditAt) {
 		w.audits++
 		w.edge.Audit(w.audits%12 == 0, w.now)
@@ -197,7 +251,7 @@ func (w *world) runBridge() {
 		message, due := w.edge.Next(w.now)
 		if !due && len(w.dirty) == 0 {
 			return
-		} else if !due {
+		} else if !due || message.Verify && !w.verify(message) {
 			continue
 		}
 		w.sent[message.Type]++
@@ -208,6 +262,19 @@ func (w *world) runBridge() {
 		}
 		w.edge.Published(w.hints && !w.agent.Connected(), w.now)
 	}
+}
+
+// verify reads the hub, which fails as often as the network does.
+func (w *world) verify(message delivery.Message) bool {
+	if w.rand.Float64() < w.loss {
+		w.log("the hub cannot be read for %s %s", message.Type, message.Offer.UID)
+		w.edge.Withdraw(message, w.now)
+		return false
+	}
+	if message.Offer.Template != nil {
+		w.seeTemplate()
+	}
+	return w.edge.Verified(message, w.offer(message.Offer.Work), w.now)
 }
 
 func (w *world) store(name string) {

@@ -100,17 +100,30 @@ func (f Controller) syncCluster(ctx context.Context, key queue.Key) error {
 	}
 	var failures []error
 	for _, template := range wanted {
-		failures = append(failures, f.Caches.References.Apply(ctx, name, template.Name, func(ref *handlers.Work) *hub.Write[*handlers.Work] {
-			if now := f.Clusters.Get("", name); ref != nil || !handlers.Served(now, f.Source) || !template.WantsReference(now) {
-				return nil
-			}
-			return &hub.Write[*handlers.Work]{Verb: hub.Create, Body: template.NewReference(name)}
-		}))
+		failures = append(failures, f.createIfWanted(ctx, name, template.Reference()))
 	}
 	for _, ref := range made {
 		failures = append(failures, f.removeIfUnwanted(ctx, name, ref.Name))
 	}
 	return errors.Join(failures...)
+}
+
+// reread comes before each change, because two caches can each be a step behind, and together show a state that the hub never had.
+func (f Controller) reread(ctx context.Context, cluster string, template v1alpha1.WorkReference) error {
+	return errors.Join(f.Clusters.Refresh(ctx, "", cluster), f.Caches.RefreshTemplate(ctx, &template))
+}
+
+func (f Controller) createIfWanted(ctx context.Context, name string, target v1alpha1.WorkReference) error {
+	if err := f.reread(ctx, name, target); err != nil {
+		return err
+	}
+	return f.Caches.References.Apply(ctx, name, target.Name, func(ref *handlers.Work) *hub.Write[*handlers.Work] {
+		cluster, template := f.Clusters.Get("", name), f.Caches.Template(target.Namespace, target.Name)
+		if ref != nil || template == nil || !handlers.Served(cluster, f.Source) || !template.WantsReference(cluster) {
+			return nil
+		}
+		return &hub.Write[*handlers.Work]{Verb: hub.Create, Body: template.NewReference(name)}
+	})
 }
 
 func (f Controller) removeIfUnwanted(ctx context.Context, cluster, name string) error {
@@ -121,12 +134,7 @@ func (f Controller) removeIfUnwanted(ctx context.Context, cluster, name string) 
 	if !unwanted(ref) {
 		return nil
 	}
-	// Two caches can each be a step behind, and together show a state that the hub never had.
-	err := f.Clusters.Refresh(ctx, "", cluster)
-	if templates := f.Caches.Templates[ref.Template.Namespace]; err == nil && templates != nil {
-		err = templates.Refresh(ctx, ref.Template.Namespace, ref.Template.Name)
-	}
-	if err != nil {
+	if err := f.reread(ctx, cluster, *ref.Template); err != nil {
 		return err
 	}
 	return f.Caches.References.Apply(ctx, cluster, name, func(ref *handlers.Work) *hub.Write[*handlers.Work] {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 
+	"golang.org/x/sync/singleflight"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 )
@@ -54,6 +55,7 @@ type Cache[T Object] struct {
 	client *Client
 	source Source[T]
 	synced chan struct{}
+	reads  singleflight.Group
 
 	// changing serialises changes together with their notifications.
 	changing  sync.Mutex

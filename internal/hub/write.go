@@ -103,7 +103,21 @@ func (c *Cache[T]) write(ctx context.Context, namespace, name string, current T,
 
 // Refresh brings one object up to date from the hub. It returns ErrBehind
 // rather than skip a creation or deletion, which listeners must see in order.
+// Callers share reads, since a thousand references may ask for one template.
 func (c *Cache[T]) Refresh(ctx context.Context, namespace, name string) error {
+	key, ours := namespace+"/"+name, false
+	read := func() (any, error) {
+		ours = true
+		return nil, c.read(ctx, namespace, name)
+	}
+	_, err, _ := c.reads.Do(key, read)
+	if !ours {
+		_, err, _ = c.reads.Do(key, read) // that one may have begun before we asked; the next cannot have
+	}
+	return err
+}
+
+func (c *Cache[T]) read(ctx context.Context, namespace, name string) error {
 	var none, live T
 	data, err := c.client.Get(ctx, c.source.Resource, namespace, name)
 	if err == nil {

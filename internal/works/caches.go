@@ -1,6 +1,7 @@
 package works
 
 import (
+	"context"
 	"maps"
 	"slices"
 	"sync"
@@ -64,6 +65,14 @@ func (c *Caches) Template(namespace, name string) *handlers.Template {
 		return templates.Get(namespace, name)
 	}
 	return nil
+}
+
+// RefreshTemplate reads a template from the hub, if there is one to read.
+func (c *Caches) RefreshTemplate(ctx context.Context, template *v1alpha1.WorkReference) error {
+	if template == nil || c.Templates[template.Namespace] == nil {
+		return nil
+	}
+	return c.Templates[template.Namespace].Refresh(ctx, template.Namespace, template.Name)
 }
 
 // Users returns the references that point at a template or are still bound to it, whoever serves their cluster.

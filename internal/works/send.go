@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/delivery"
+	"github.com/ocm-mqtt-bridge/bridge/internal/hub"
 	"github.com/ocm-mqtt-bridge/bridge/internal/queue"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/broker"
 )
@@ -34,7 +35,7 @@ func (s *Service) send(ctx context.Context, key queue.Key) error {
 			}
 			return nil
 		}
-		if err := s.publish(ctx, c, message); err != nil && ctx.Err() == nil && !errors.Is(err, broker.ErrDown) {
+		if err := s.publish(ctx, c, message); err != nil && ctx.Err() == nil && !errors.Is(err, broker.ErrDown) && !errors.Is(err, hub.ErrBehind) {
 			s.Log.Warn("could not send to an edge, and will try again", "cluster", c.name, "type", message.Type, "error", err)
 		}
 	}
@@ -65,24 +66,27 @@ func (s *Service) publish(ctx context.Context, c *cluster, message delivery.Mess
 	return nil
 }
 
-// verify reads everything that a message rests on from the hub itself. It asks for
-// references even if their CRD came after we started: another replica may have sent them.
+// verify reports whether a message may go out, after reading what it rests on from the hub itself.
 func (s *Service) verify(ctx context.Context, c *cluster, message delivery.Message) (bool, error) {
+	err := s.reread(ctx, message)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err != nil || s.cluster(c.name) != c {
+		c.edge.Withdraw(message, time.Now())
+		return false, err
+	}
+	reread, _ := s.destination(c).Offers(message.Offer.Work, nil)
+	return c.edge.Verified(message, reread, time.Now()), nil
+}
+
+// reread asks for references even if their CRD came after we started: another replica may have sent them.
+func (s *Service) reread(ctx context.Context, message delivery.Message) error {
 	ctx, cancel := context.WithTimeout(ctx, verifyTimeout)
 	defer cancel()
 	work := message.Offer
-	err := errors.Join(
-		s.Clusters.Refresh(ctx, "", c.name),
-		s.Caches.Works.Refresh(ctx, c.name, work.Name),
-		s.Caches.References.Refresh(ctx, c.name, work.Name),
-	)
-	if template := work.Template; err == nil && template != nil && work.Spec != nil {
-		err = s.Caches.Templates[template.Namespace].Refresh(ctx, template.Namespace, template.Name)
+	err := errors.Join(s.Caches.References.Refresh(ctx, work.Namespace, work.Name), s.Caches.RefreshTemplate(ctx, work.Template))
+	if err == nil && message.Undoes {
+		err = errors.Join(s.Clusters.Refresh(ctx, "", work.Namespace), s.Caches.Works.Refresh(ctx, work.Namespace, work.Name))
 	}
-	if err != nil || s.cluster(c.name) != c {
-		return false, err
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.edge.StillWanted(message), nil
+	return err
 }

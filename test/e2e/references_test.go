@@ -202,7 +202,7 @@ func TestAReferenceIsOrphanedOnlyAfterItsTemplatesPolicyIsApplied(t *testing.T) 
 	r.awaitRevision(web)
 
 	e.link.Cut()
-	web.patch(`{"spec":{"manifestWorkTemplate":{"deleteOption":{"propagationPolicy":"Orphan"}}}}`)
+	web.patch(orphanTemplate)
 	r.delete()
 	e.link.Restore()
 	r.awaitGone()
