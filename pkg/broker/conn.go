@@ -86,7 +86,7 @@ func Connect(ctx context.Context, config Config, options Options) (*Conn, error)
 	var err error
 	c.manager, err = autopaho.NewConnection(ctx, autopaho.ClientConfig{
 		ServerUrls:       []*url.URL{endpoint},
-		KeepAlive:        uint16(cmp.Or(config.KeepAlive, DefaultKeepAlive).Seconds()),
+		KeepAlive:        keepAliveSeconds(config, options),
 		ConnectTimeout:   timeout,
 		ReconnectBackoff: newBackoff(),
 		AttemptConnection: func(ctx context.Context, _ autopaho.ClientConfig, endpoint *url.URL) (net.Conn, error) {
@@ -113,6 +113,17 @@ func Connect(ctx context.Context, config Config, options Options) (*Conn, error)
 		},
 	})
 	return c, err
+}
+
+// keepAliveSeconds asks for less if there is a will. That is due 1.5 keepalives
+// after the last packet, and Mosquitto looks for silent clients only every few seconds.
+func keepAliveSeconds(config Config, options Options) uint16 {
+	const allowance, shortest = 5 * time.Second, 4 * time.Second
+	keepAlive := cmp.Or(config.KeepAlive, DefaultKeepAlive)
+	if options.Will != nil {
+		keepAlive = max(keepAlive-allowance, min(keepAlive, shortest))
+	}
+	return uint16(keepAlive.Seconds())
 }
 
 // newBackoff waits before every attempt but the very first, so that clients

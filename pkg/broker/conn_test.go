@@ -179,3 +179,20 @@ func TestCorrectedCredentialsNeedNoRestart(t *testing.T) {
 	next(t, c.ups)
 	c.echo("hello")
 }
+
+func TestAWillIsDueWithinOneAndAHalfKeepalivesOnMosquittoToo(t *testing.T) {
+	const mosquittoIsLateBy = 6 * time.Second
+	withWill := Options{Will: func() *paho.Publish { return nil }}
+	for keepAlive := 8 * time.Second; keepAlive <= 10*time.Minute; keepAlive += time.Second {
+		config := Config{KeepAlive: keepAlive}
+		if asked := time.Duration(keepAliveSeconds(config, withWill)) * time.Second; asked*3/2+mosquittoIsLateBy > keepAlive*3/2 {
+			t.Errorf("for a keepalive of %s it asks for %s", keepAlive, asked)
+		}
+		if asked := time.Duration(keepAliveSeconds(config, Options{})) * time.Second; asked != keepAlive {
+			t.Errorf("without a will, it asks for %s and not %s", asked, keepAlive)
+		}
+	}
+	if asked := keepAliveSeconds(Config{KeepAlive: time.Second}, withWill); asked != 1 {
+		t.Errorf("for the shortest keepalive it asks for %d s", asked)
+	}
+}
