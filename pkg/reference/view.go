@@ -79,15 +79,35 @@ func (v *View) Get(ctx context.Context, namespace, name string, options metav1.G
 	if apierrors.IsNotFound(err) {
 		v.forget(namespace, name)
 	}
+	if err == nil {
+		err = v.awaitPolicies(ctx, *ref)
+	}
 	if err != nil {
 		return nil, err
 	}
 	return v.convert(ref)
 }
 
+// awaitPolicies keeps a deletion from overtaking an edit of its template, which may have set an orphan policy.
+func (v *View) awaitPolicies(ctx context.Context, refs ...v1alpha1.ReferenceWork) error {
+	targets := map[v1alpha1.WorkReference]bool{}
+	for _, ref := range refs {
+		if target := ref.Spec.WorkReference; ref.DeletionTimestamp != nil && !targets[target] {
+			targets[target] = true
+			if err := v.templates.catchUp(ctx, target); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 // List returns the works of a namespace, or of all if it is empty.
 func (v *View) List(ctx context.Context, namespace string, options metav1.ListOptions) (*workv1.ManifestWorkList, error) {
 	refs, err := v.references(namespace).List(ctx, options)
+	if err == nil {
+		err = v.awaitPolicies(ctx, refs.Items...)
+	}
 	if err != nil {
 		return nil, err
 	}

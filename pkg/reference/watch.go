@@ -3,6 +3,7 @@ package reference
 import (
 	"context"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
@@ -77,11 +78,27 @@ func (w *watcher) run(ctx context.Context, upstream watch.Interface) {
 			if !open {
 				return
 			}
+			if err := w.awaitPolicy(ctx, event); err != nil {
+				w.send(ctx, watch.Event{Type: watch.Error, Object: &err.ErrStatus})
+				return
+			}
 			w.pass(ctx, event)
 		case <-w.proxy.StopChan():
 			return
 		}
 	}
+}
+
+// awaitPolicy is awaitPolicies for the first event that shows a reference's deletion.
+func (w *watcher) awaitPolicy(ctx context.Context, event watch.Event) *apierrors.StatusError {
+	ref, isReference := event.Object.(*v1alpha1.ReferenceWork)
+	if !isReference || ref.DeletionTimestamp == nil && event.Type != watch.Deleted {
+		return nil
+	}
+	if known := w.known[ref.UID]; known != nil && known.ref.DeletionTimestamp != nil {
+		return nil
+	}
+	return w.view.templates.catchUp(ctx, ref.Spec.WorkReference)
 }
 
 func (w *watcher) passEdits(ctx context.Context) <-chan struct{} {

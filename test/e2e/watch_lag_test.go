@@ -3,10 +3,16 @@ package e2e
 import (
 	"net/http"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/clientcmd"
+
 	hubapi "github.com/ocm-mqtt-bridge/bridge/internal/hub"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/reference"
 )
 
 // Each kind has its own watch, so the bridge can see a user's second step before the
@@ -136,4 +142,30 @@ func TestFanOutIgnoresALabelThatWasRemovedBeforeTheSelectorMatched(t *testing.T)
 		return expect(err != nil || object.DeletionTimestamp != nil, "it still has its reference")
 	})
 	must(t, f.refIn(former, "web").absent())
+}
+
+func TestTheViewShowsADeletionWithTheTemplatesLastPolicy(t *testing.T) {
+	e, web, r, _ := viewFixture(t)
+	gate := e.f.startGate()
+	config, err := clientcmd.BuildConfigFromFlags("", gate.kubeconfig)
+	must(t, err)
+	view, err := reference.NewView(t.Context(), config, web.namespace)
+	must(t, err)
+	w, err := view.Watch(t.Context(), e.name, metav1.ListOptions{})
+	must(t, err)
+	defer w.Stop()
+	nextWork(t, w, watch.Added)
+
+	resume := sync.OnceFunc(gate.Stall(hubapi.Templates.Resource))
+	gate.intercept(func(r *http.Request) int {
+		if r.URL.Query().Has("fieldSelector") { // the view has noticed that it must wait
+			resume()
+		}
+		return 0
+	})
+	web.patch(orphanTemplate)
+	r.delete()
+	if work := nextWork(t, w, watch.Deleted); work.Spec.DeleteOption == nil {
+		t.Errorf("the deleted work has no delete policy: %+v", work.Spec)
+	}
 }
