@@ -24,6 +24,8 @@ const (
 	quiet = time.Second
 	// settle keeps a new work clear of the last delete under its name, which the agent handles in the background.
 	settle = 2 * time.Second
+	// settleAfterDeleted does the same when the delete was slow on its way, and its Deleted quick.
+	settleAfterDeleted = 500 * time.Millisecond
 	// recheckAfter is how soon after a change we make sure that its last status arrived.
 	recheckAfter = 10 * time.Second
 	maxBackoff   = 2 * time.Minute

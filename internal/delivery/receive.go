@@ -32,6 +32,9 @@ func (e *Edge) Report(report *handlers.Report, now time.Time, store func(*handle
 	confirmsDelete := report.Deleted && target != nil && target.Terminating() && target.UID == report.UID
 	if confirmsDelete {
 		s.gone = report.UID
+		if soonest := now.Add(settleAfterDeleted); s.settleAt.Before(soonest) {
+			s.settleAt = soonest
+		}
 	}
 	if !e.inOrder(s, report) && (!confirmsDelete || s.held.uid != "" && s.held.uid != report.UID) {
 		return

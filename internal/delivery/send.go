@@ -149,7 +149,10 @@ func (e *Edge) act(s *slot, step step, target *handlers.Offer, now time.Time) {
 	}
 
 	// What the agent has seen before, or differs only in metadata, gets no status by itself.
-	if s.attempts > 0 || step == sendSpec && s.held.uid == target.UID && s.held.version == target.Version {
+	if message.reset == handlers.ResetAlone {
+		s.resetAlone = target.UID
+		e.questions = append(e.questions, wire.ResourceHash{ResourceID: string(handlers.StandIn(target.UID))})
+	} else if s.attempts > 0 || step == sendSpec && s.held.uid == target.UID && s.held.version == target.Version {
 		e.questions = append(e.questions, wire.ResourceHash{ResourceID: string(target.UID)})
 	}
 	s.resyncing, s.held.askedAt, s.provenAt = false, time.Time{}, now

@@ -29,6 +29,7 @@ type slot struct {
 	strayAt  time.Time // since when held has had no object on the hub
 
 	// What we have done about the difference.
+	resetAlone  types.UID // its status on the hub may be from before a restore
 	deleteTried types.UID // its delete has been planned, and may have been withdrawn
 	deleteSent  types.UID // no spec may follow for this work
 	settleAt    time.Time // no spec may follow for any work until then
@@ -119,9 +120,10 @@ func (s *slot) nextToDeliver(work *handlers.Offer) step {
 // version, or call this one Applied for another spec, which must not pass for an orphan policy.
 func (s *slot) resetFor(work *handlers.Offer) handlers.Reset {
 	ours := s.held.uid == work.UID
-	misleading := s.diverged(work) || !ours && work.Terminating()
 	switch {
-	case work.MustReapply() || misleading && work.Orphans():
+	case s.diverged(work) && work.Orphans():
+		return handlers.ResetAlone
+	case work.MustReapply() || !ours && work.Terminating() && work.Orphans():
 		return handlers.ResetStatus
 	case ours && s.held.version > work.Version:
 		return handlers.ResetVersion
@@ -158,10 +160,11 @@ func (s *slot) owes(work *handlers.Offer) bool {
 // policyApplied waits for the hub's copy of the proof where there is a hub
 // object. A restarted bridge then knows not to send the spec after the delete.
 func (s *slot) policyApplied(work *handlers.Offer) bool {
-	if s.diverged(work) {
+	onEdge := s.shows(work) && s.held.applied == work.Version
+	if s.diverged(work) || s.resetAlone == work.UID && !onEdge {
 		return false
 	}
-	return work.Applied() || !work.Finalized() && s.shows(work) && s.held.applied == work.Version
+	return work.Applied() || !work.Finalized() && onEdge
 }
 
 // diverged reports whether the edge has had a spec of this work that the hub has lost in a restore.

@@ -8,6 +8,7 @@ import (
 	"github.com/ocm-mqtt-bridge/bridge/internal/delivery"
 	"github.com/ocm-mqtt-bridge/bridge/internal/simedge"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
 
 func TestAnOrphanPolicyThatCannotBeAppliedHoldsTheDeleteButNotASuccessor(t *testing.T) {
@@ -54,5 +55,30 @@ func requireTakenOver(t *testing.T, w *world) {
 	}
 	if w.sent[delivery.Delete] > 0 || len(w.agent.History()) > 0 {
 		t.Errorf("%d deletes were sent, and the edge lost %v", w.sent[delivery.Delete], w.agent.History())
+	}
+}
+
+func TestAStatusFromBeforeARestoreDoesNotPassForAnOrphanPolicy(t *testing.T) {
+	w := newWorld(1, func(string, ...any) {})
+	w.create("a", "")
+	w.update("a", "")
+	w.run(time.Minute)
+
+	w.edge = nil
+	w.edit("a", func(work *handlers.Work) { work.Generation, work.Status = 1, handlers.Summary{} })
+	w.update("a", orphan) // generation 2 again
+	w.delete("a")
+	resets := 0
+	w.onSend = func(event *wire.Event) {
+		if w.loss = 0; event.ResourceVersion == "0" {
+			if resets++; resets == 1 {
+				w.loss = 1
+			}
+		}
+	}
+	w.startBridge()
+	w.run(time.Minute)
+	if w.hub["a"] != nil || resets < 2 || len(w.agent.History()) > 0 {
+		t.Errorf("after %d resets the hub has %v, and the edge lost %v", resets, w.hub["a"], w.agent.History())
 	}
 }

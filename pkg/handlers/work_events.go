@@ -15,6 +15,9 @@ import (
 // standInPrefix marks a UID that we use for a moment in place of a work's own.
 const standInPrefix = "reset-"
 
+// StandIn returns the UID that stands in for uid.
+func StandIn(uid types.UID) types.UID { return standInPrefix + uid }
+
 // RealUID returns the UID that uid stands in for, or else uid itself.
 func RealUID(uid types.UID) types.UID {
 	return types.UID(strings.TrimPrefix(string(uid), standInPrefix))
@@ -30,6 +33,8 @@ const (
 	ResetVersion
 	// ResetStatus also makes it forget the work's status, and keep the resources, as it does when another UID takes the name.
 	ResetStatus
+	// ResetAlone is ResetStatus without the spec, for when the edge must first show that it has forgotten.
+	ResetAlone
 )
 
 // SpecEvents renders the offer's spec. They must be published in order.
@@ -49,8 +54,11 @@ func (o *Offer) SpecEvents(action wire.Action, reset Reset) ([]*wire.Event, erro
 		return []*wire.Event{spec}, err
 	}
 	first := render(wire.SpecUpdate, 0, "reset")
-	if reset == ResetStatus {
-		first.ResourceID = standInPrefix + first.ResourceID
+	if reset != ResetVersion {
+		first.ResourceID = string(StandIn(o.UID))
+	}
+	if reset == ResetAlone {
+		return []*wire.Event{first}, err
 	}
 	return []*wire.Event{first, spec}, err
 }
