@@ -85,6 +85,25 @@ func TestHubWithALowerGenerationTakesOver(t *testing.T) {
 	edge.requireRemoved()
 }
 
+// The edge has applied a later spec, which the hub has lost, and which has no orphan policy.
+func TestAnOrphanPolicyAfterARestoreIsAppliedBeforeTheDelete(t *testing.T) {
+	f := newFleet(t)
+	bridge := f.startBridge()
+	edge := f.addEdge()
+	web := edge.createWork("web", "v1").awaitApplied()
+	bridge.Kill()
+	future := carelessSource{edge}
+	future.apply(future.spec(string(web.uid), "web", 7, ""), workv1.WorkAvailable)
+
+	web.update(orphanAll).delete()
+	edge.dropNext(1, isSpec, func(m message) bool { return m.ResourceVersion == "0" })
+	bridge.restart()
+	web.awaitGone()
+	edge.await("the first reset was lost", wasDropped)
+	must(t, edge.runs("web", "v1"))
+	edge.requireRemoved()
+}
+
 func TestAnotherSourcesWorkIsNeitherReplacedNorDeleted(t *testing.T) {
 	f := newFleet(t)
 	edge := f.addEdge()
