@@ -14,7 +14,9 @@ import (
 // startTimeout is generous because a loaded CI machine with the race detector is slow.
 const startTimeout = 2 * time.Minute
 
-var handedOut sync.Map
+// reservations holds the UDP twin of each port that is handed out. That keeps other
+// processes' tests off the port, also while its server is down.
+var reservations sync.Map
 
 // FreeAddr returns an unused loopback host:port. The port is below the kernel's
 // ephemeral range, so no outgoing connection takes it while its server restarts.
@@ -22,9 +24,11 @@ func FreeAddr() string {
 	var err error
 	for range 1000 {
 		addr := fmt.Sprint("127.0.0.1:", 12000+rand.IntN(20000))
-		if _, taken := handedOut.LoadOrStore(addr, true); taken {
+		var twin net.PacketConn
+		if twin, err = net.ListenPacket("udp", addr); err != nil {
 			continue
 		}
+		reservations.Store(addr, twin)
 		var l net.Listener
 		if l, err = net.Listen("tcp", addr); err == nil {
 			_ = l.Close()
