@@ -47,7 +47,11 @@ func (s *Service) routes() map[link.Route]link.Handler {
 
 // admit returns the cluster of an event, or why it may not speak. A pending one may only if pendingToo.
 func (s *Service) admit(name string, pendingToo bool) (*clusterv1.ManagedCluster, error) {
-	switch cluster := s.config.Clusters.Get("", name); {
+	return s.admitAs(s.config.Clusters.Get("", name), name, pendingToo)
+}
+
+func (s *Service) admitAs(cluster *clusterv1.ManagedCluster, name string, pendingToo bool) (*clusterv1.ManagedCluster, error) {
+	switch {
 	case cluster == nil:
 		return nil, fmt.Errorf("%w: the hub has no cluster %s", wire.ErrNotFound, name)
 	case !handlers.Ours(cluster, s.config.Source):

@@ -108,6 +108,8 @@ func (s *Service) join(ctx context.Context, request *clusterRequest) error {
 		s.config.Log.Info("a cluster asks to join", "cluster", name)
 	case err == nil:
 		_, err = s.admit(name, true)
+	case apierrors.IsAlreadyExists(err):
+		err = s.admitUnseen(ctx, name)
 	case apierrors.IsForbidden(err):
 		// A stock work agent asks only once, so the request stays queued.
 		s.tell(request.event, fmt.Errorf("%w: the hub does not let the bridge create the cluster: see the bridge's log", wire.ErrForbidden))
@@ -116,5 +118,16 @@ func (s *Service) join(ctx context.Context, request *clusterRequest) error {
 		return err
 	}
 	s.waiting.release(name)
+	return err
+}
+
+// admitUnseen settles a join for a cluster that the watch has yet to bring.
+// Trying again instead could create the cluster after someone has deleted it.
+func (s *Service) admitUnseen(ctx context.Context, name string) error {
+	var cluster *clusterv1.ManagedCluster
+	if data, err := s.config.Client.Get(ctx, hub.Clusters, "", name); err == nil {
+		cluster, _ = hub.JSON[clusterv1.ManagedCluster](data) // one that cannot be read is not ours
+	}
+	_, err := s.admitAs(cluster, name, true)
 	return err
 }

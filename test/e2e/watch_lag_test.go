@@ -6,13 +6,16 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/clientcmd"
+	clusterv1 "open-cluster-management.io/api/cluster/v1"
 
 	hubapi "github.com/ocm-mqtt-bridge/bridge/internal/hub"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/reference"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
 
 // Each kind has its own watch, so the bridge can see a user's second step before the
@@ -168,4 +171,17 @@ func TestTheViewShowsADeletionWithTheTemplatesLastPolicy(t *testing.T) {
 	if work := nextWork(t, w, watch.Deleted); work.Spec.DeleteOption == nil {
 		t.Errorf("the deleted work has no delete policy: %+v", work.Spec)
 	}
+}
+
+func TestAJoinThatRacedItsClusterDoesNotUndoALaterDelete(t *testing.T) {
+	f := newFleet(t)
+	gate := f.startGate()
+	b := f.startBridge("--kubeconfig", gate.kubeconfig)
+	gate.Stall(hubapi.Clusters.Resource)
+	s := f.addMember(hourLease).script()
+	s.send(wire.Clusters, wire.SpecCreate, clusterv1.ManagedCluster{})
+	b.awaitMetricAtLeast(1, "hub_writes_total", "resource=managedclusters", "outcome=conflict")
+
+	must(t, f.hub.clusters.Delete(f.ctx, s.name, metav1.DeleteOptions{}))
+	consistently(t, 3*time.Second, "the cluster stays deleted", s.absent)
 }
