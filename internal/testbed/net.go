@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"syscall"
 	"time"
 )
 
@@ -21,6 +22,9 @@ var reservations sync.Map
 // FreeAddr returns an unused loopback host:port. The port is below the kernel's
 // ephemeral range, so no outgoing connection takes it while its server restarts.
 func FreeAddr() string {
+	// A child that is forked meanwhile would hold the trial listener open until its exec.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
 	var err error
 	for range 1000 {
 		addr := fmt.Sprint("127.0.0.1:", 12000+rand.IntN(20000))
@@ -83,9 +87,13 @@ type trackingListener struct {
 	conns sync.Map
 }
 
+// listen waits a moment for a port that we have just closed, since a child that is being started may still hold it.
 func listen(addr string) (*trackingListener, error) {
-	l, err := net.Listen("tcp", addr)
-	return &trackingListener{Listener: l}, err
+	l := &trackingListener{}
+	return l, Poll(context.Background(), 5*time.Second, func(context.Context) (err error) {
+		l.Listener, err = net.Listen("tcp", addr)
+		return err
+	})
 }
 
 func (l *trackingListener) Accept() (net.Conn, error) {
