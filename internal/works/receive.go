@@ -37,6 +37,7 @@ func (s *Service) onStatus(event *wire.Event) error {
 				err = wire.ErrBacklogFull
 				return false
 			}
+			s.held.heard()
 			s.writes.Add(key)
 			return true
 		})

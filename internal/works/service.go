@@ -57,6 +57,7 @@ type Service struct {
 	audits  *queue.Queue // by cluster
 	writes  *queue.Queue // by cluster and name, for a work and a reference alike
 	pending *queue.Latest[*pendingStatus]
+	held    *held
 
 	connected   chan struct{} // closed when the link first comes up
 	onceUp      sync.Once
@@ -90,6 +91,7 @@ func New(config Config) *Service {
 		connected: make(chan struct{}),
 		served:    map[string]*cluster{},
 	}
+	s.held = newHeld(s.writes.Add)
 	s.packetLimit.Store(math.MaxInt32)
 	s.link = link.New(link.Config{
 		Name: "works", Broker: config.Broker, Source: config.Source, Topics: config.Topics, Fence: config.Fence,

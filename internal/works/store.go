@@ -14,14 +14,6 @@ import (
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
 
-// While other writes wait, a status that is likely to be replaced is held back
-// until it has stood for hold, but no work's status waits longer than maxHold.
-// That is one which is partial, has itself replaced one, or comes in a burst from its cluster.
-const (
-	hold    = 300 * time.Millisecond
-	maxHold = 3 * time.Second
-)
-
 // store makes the next write to the work and the reference of one name. Each write queues the name again.
 func (s *Service) store(ctx context.Context, key queue.Key) error {
 	status := s.pending.Get(key)
@@ -30,8 +22,7 @@ func (s *Service) store(ctx context.Context, key queue.Key) error {
 		s.pending.Done(key, status)
 		return nil
 	}
-	if delay := s.holdFor(key, status); delay > 0 {
-		s.writes.AddAfter(key, delay)
+	if s.holdBack(key, status) {
 		status = nil
 	}
 	if work := s.Caches.Works.Get(key.Cluster, key.Name); work != nil && work.Spec == nil {
@@ -63,16 +54,6 @@ func (s *Service) store(ctx context.Context, key queue.Key) error {
 	}
 	s.pending.Done(key, status)
 	return nil
-}
-
-func (s *Service) holdFor(key queue.Key, status *pendingStatus) time.Duration {
-	if status == nil || s.pending.Len() <= 1 && s.writes.Load() <= 1 || s.draining.Load() {
-		return 0
-	}
-	if replaced := status.waitsSince.Before(status.receivedAt); !status.Partial && !replaced && !s.pending.Crowded(key) {
-		return 0
-	}
-	return min(time.Until(status.receivedAt.Add(hold)), time.Until(status.waitsSince.Add(maxHold)))
 }
 
 func (s *Service) decide(c *cluster, work *handlers.Work, status *pendingStatus) *handlers.WorkUpdate {
