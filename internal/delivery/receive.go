@@ -157,6 +157,7 @@ func (e *Edge) takeInventory(now time.Time) {
 		if s.held.heardAt.After(heardAt) {
 			continue
 		}
+		crossed := s.flight.action // what we sent may have arrived after the list was made
 		e.land(s)
 		s.attempts, s.due, s.unanswered, s.resyncing, s.doubt = 0, time.Time{}, 0, true, false
 		switch {
@@ -168,7 +169,7 @@ func (e *Edge) takeInventory(now time.Time) {
 			s.held, s.sequence, e.restarted = holding{known: true}, 0, true
 		case uid == s.held.uid && version == s.held.version && !s.held.heardAt.IsZero():
 			e.compare(s) // a status may have been lost while it was away
-		case s.target() != nil && uid == s.target().UID && version < s.target().Version:
+		case s.target() != nil && uid == s.target().UID && version < s.target().Version && !crossed:
 			s.held = holding{known: true, uid: uid, version: version}
 		default:
 			s.held, s.doubt = holding{known: true, uid: uid, version: version}, true
