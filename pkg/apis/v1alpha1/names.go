@@ -16,6 +16,8 @@ const (
 	// FanOutLabel marks the references that fan-out made. Its value is the cluster's
 	// name, so that a copy made by a user in another cluster is the user's.
 	FanOutLabel = "bridge.open-cluster-management.io/fan-out"
+	// ApproveRemovalAnnotation on a template lets one held removal go ahead. Its value is that removal's id.
+	ApproveRemovalAnnotation = "bridge.open-cluster-management.io/approve-removal"
 
 	// WorkFinalizer holds a work or a reference until its edge confirms the delete.
 	WorkFinalizer = workv1.ManifestWorkFinalizer
@@ -37,10 +39,14 @@ const (
 const (
 	// ConditionDelivered is False on a work that is not being sent, and absent otherwise.
 	ConditionDelivered = "Delivered"
-	// ConditionFannedOut is False on a template whose cluster selector has no effect, and absent otherwise.
+	// ConditionStatusStored is False on a work whose edge sent a status that the hub could not take whole, and absent otherwise.
+	ConditionStatusStored = "StatusStored"
+	// ConditionFannedOut is False on a template whose references do not follow its cluster selector, and absent otherwise.
 	ConditionFannedOut = "FannedOut"
 	// ConditionConnected on a ManagedCluster says whether its edge is online now.
 	ConditionConnected = "BridgeConnected"
+	// ConditionWithinLimits is False on a ManagedCluster that has more works than its agent can list in one packet, and absent otherwise.
+	ConditionWithinLimits = "BridgeWithinLimits"
 )
 
 // Reasons of ConditionConnected.
@@ -63,7 +69,18 @@ const (
 	ReasonTemplateNotAllowed    = "TemplateNotAllowed"
 	ReasonInvalidSelector       = "InvalidSelector"
 	ReasonTemplatePlaced        = "TemplatePlacedByOCM"
+	ReasonRemovalHeld           = "RemovalHeld"
+	ReasonFinalizerRefused      = "FinalizerRefused"
 )
+
+// Reasons of ConditionStatusStored.
+const (
+	ReasonPartlyStored  = "PartlyStored"
+	ReasonStatusRefused = "StatusRefused"
+)
+
+// ReasonTooManyWorks is the reason of ConditionWithinLimits.
+const ReasonTooManyWorks = "TooManyWorks"
 
 // NotDelivered returns the condition that says why a work is not sent.
 func NotDelivered(reason, format string, args ...any) *metav1.Condition {
