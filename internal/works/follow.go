@@ -24,6 +24,7 @@ func (s *Service) follow() {
 }
 
 func (s *Service) onCluster(change hub.Change[*clusterv1.ManagedCluster]) {
+	defer s.onPrune(change)
 	name, served := change.Object().Name, handlers.Served(change.New, s.Source)
 	if old := s.cluster(name); old == nil && !served || old != nil && served && old.uid == change.New.UID {
 		return
