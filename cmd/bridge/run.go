@@ -37,7 +37,7 @@ func (f *runFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&c.ProfileNamespace, "profile-namespace", c.ProfileNamespace, "`namespace` for ClusterProfiles")
 	flags.IntVar(&c.MaxPendingClusters, "max-pending-clusters", c.MaxPendingClusters, "most clusters that may wait for acceptance; 0 refuses all joins")
 	flags.DurationVar(&c.AuditInterval, "audit-interval", c.AuditInterval, "time between checks of what each edge holds")
-	flags.DurationVar(&c.StrayGrace, "stray-grace", c.StrayGrace, "time before a work of ours that only the edge holds is deleted")
+	flags.DurationVar(&c.StrayGrace, "stray-grace", c.StrayGrace, "delete a work of ours that only the edge holds after this time (default: keep it until bridge prune)")
 	flags.BoolVar(&f.leaderElect, "leader-elect", false, "serve only while holding a Lease; needed with more than one replica")
 	flags.StringVar(&c.LeaderElectionNamespace, "leader-elect-namespace", "", "`namespace` of that Lease (default: the pod's or the context's)")
 }
@@ -56,8 +56,8 @@ func (f *runFlags) config() (engine.Config, error) {
 	switch {
 	case c.AuditInterval < time.Second:
 		return c, errors.New("--audit-interval must be at least 1s")
-	case c.StrayGrace < time.Second:
-		return c, errors.New("--stray-grace must be at least 1s; to keep strays, give a long time such as 87600h")
+	case c.StrayGrace != 0 && c.StrayGrace < time.Second:
+		return c, errors.New("--stray-grace must be at least 1s, or 0 to keep strays")
 	case c.MaxPendingClusters < 0:
 		return c, errors.New("--max-pending-clusters must not be negative")
 	case c.LeaderElectionNamespace != "" && !f.leaderElect:

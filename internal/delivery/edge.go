@@ -7,11 +7,13 @@ package delivery
 
 import (
 	"math/rand/v2"
+	"strconv"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
@@ -39,11 +41,13 @@ const (
 type Config struct {
 	Cluster    string
 	ClusterUID types.UID
-	StrayGrace time.Duration
+	StrayGrace time.Duration // 0 keeps strays until they are pruned
 	// Rand jitters backoff. If nil, the global source does.
 	Rand *rand.Rand
 	// OnVerdict says that Facts has changed for a name.
 	OnVerdict func(name string)
+	// OnStrays says that Strays has changed.
+	OnStrays func()
 	// OnDelivered gives the time that a change took to be confirmed.
 	OnDelivered func(time.Duration)
 }
@@ -57,6 +61,7 @@ type Edge struct {
 	inFlight int                 // slots whose flight is an action
 	sweepAt  time.Time           // the earliest timer of any slot; zero if there is none
 	sweptAt  time.Time
+	pruned   []v1alpha1.Stray
 
 	outbox    []Message
 	plannedAt time.Time           // when the last message left the outbox
@@ -209,16 +214,12 @@ func (e *Edge) review(s *slot, now time.Time) {
 		e.index(s, doomed)
 		e.restart(s, now)
 	}
-	if !s.stray() {
-		s.strayAt = time.Time{}
-	} else if s.strayAt.IsZero() {
-		s.strayAt = now
-	}
+	e.followStray(s, now)
 	if verdict := s.judge(); verdict != s.verdict {
 		s.verdict = verdict
 		e.config.OnVerdict(s.name)
 	}
-	if s.target() == nil && s.held.uid == "" {
+	if s.target() == nil && s.held.uid == "" && s.leftover == "" {
 		if now.Before(s.settleAt) {
 			e.sweepBy(s.settleAt)
 		} else {
@@ -259,6 +260,21 @@ func (e *Edge) Count(tally *Tally) {
 			tally.Behind++
 		}
 	}
+}
+
+// ListBytes returns the size of the list of all its works that the stock agent sends when it reconnects.
+func (e *Edge) ListBytes() (works, bytes int) {
+	for _, s := range e.slots {
+		uid, version := s.held.uid, s.held.version
+		if s.want != nil && s.want.Sendable() {
+			uid, version = s.want.UID, s.want.Version
+		}
+		if uid != "" {
+			works++
+			bytes += len(`{"resourceID":"","resourceVersion":},`) + len(uid) + len(strconv.FormatInt(version, 10))
+		}
+	}
+	return works, bytes
 }
 
 // Len returns the number of names that the edge tracks.

@@ -81,19 +81,22 @@ func (e *Edge) probe(now time.Time) {
 	e.probingSince = earlier(e.probingSince, now)
 	e.probedAt, e.probeAt = now, now.Add(e.jitter(min(max(now.Sub(e.probingSince), patience), maxProbeBackoff)))
 	if s := e.cheapestAction(now); s != nil && !e.unsubscribed {
-		e.act(s, s.next(), s.target(), now)
+		step, target := e.decide(s, now)
+		e.act(s, step, target, now)
 	}
 	e.survey(now)
 }
 
 // cheapestAction prefers the slots tried least, so that one which can never be delivered does not hide the edge.
 func (e *Edge) cheapestAction(now time.Time) (best *slot) {
+	var bytes int
 	for _, s := range e.sorted() {
-		if step := s.next(); step != sendDelete && (step != sendSpec || now.Before(s.settleAt)) {
+		step, target := e.decide(s, now)
+		if step != sendDelete && (step != sendSpec || now.Before(s.settleAt)) {
 			continue
 		}
-		if best == nil || s.attempts < best.attempts || s.attempts == best.attempts && s.target().Bytes() < best.target().Bytes() {
-			best = s
+		if best == nil || s.attempts < best.attempts || s.attempts == best.attempts && target.Bytes() < bytes {
+			best, bytes = s, target.Bytes()
 		}
 	}
 	return best

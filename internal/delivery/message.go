@@ -26,6 +26,8 @@ type Message struct {
 	Verify bool
 	// Undoes says that it replaces something unexpected, so all else that may own the name must be read too.
 	Undoes bool
+	// Stray says that it deletes a work which the hub does not have.
+	Stray bool
 
 	action  wire.Action
 	reset   handlers.Reset
@@ -55,7 +57,7 @@ func (e *Edge) Verified(m Message, reread *handlers.Offer, now time.Time) bool {
 	var wanted bool
 	switch {
 	case s.stray():
-		wanted = m.Type == Delete && s.held.uid == m.Offer.UID
+		wanted = m.Type == Delete && s.leftover == m.Offer.UID && (e.isPruned(s) || e.config.StrayGrace > 0)
 	case differs(s.target(), m.Offer):
 	case !s.unverified() || !differs(m.Offer, reread):
 		wanted = true

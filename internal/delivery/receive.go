@@ -53,7 +53,10 @@ func (e *Edge) Report(report *handlers.Report, now time.Time, store func(*handle
 		held.revision = s.impliedRevision(target) // not every agent echoes labels
 	}
 	if held.since = s.held.since; s.held.uid != held.uid || held.since.IsZero() {
-		held.since, s.strayAt = now, time.Time{}
+		held.since = now
+	}
+	if report.Deleted {
+		s.leftover = ""
 	}
 	if s.gone == held.uid && !held.deleting {
 		s.gone = "" // a delayed spec has revived it

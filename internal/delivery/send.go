@@ -3,8 +3,6 @@ package delivery
 import (
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
@@ -108,28 +106,8 @@ func (e *Edge) advance(s *slot, now time.Time) {
 	}
 }
 
-// decide adds the stray rule to the slot's state machine. A stray is deleted only if
-// the edge, asked after the grace period, replies that it got the work from this very hub.
-func (e *Edge) decide(s *slot, now time.Time) (step, *handlers.Offer) {
-	if !s.stray() || s.doubt {
-		return s.next(), s.target()
-	}
-	switch deadline := s.strayAt.Add(e.config.StrayGrace); {
-	case s.held.clusterUID != e.config.ClusterUID:
-		return rest, nil
-	case now.Before(deadline):
-		e.sweepBy(deadline)
-		return rest, nil
-	case s.held.askedAt.Before(deadline):
-		return watch, nil
-	}
-	return sendDelete, &handlers.Offer{Version: s.held.version, Work: handlers.NewWork(metav1.ObjectMeta{
-		Namespace: e.config.Cluster, Name: s.name, UID: s.held.uid, DeletionTimestamp: &metav1.Time{Time: now},
-	})}
-}
-
 func (e *Edge) act(s *slot, step step, target *handlers.Offer, now time.Time) {
-	message := Message{Type: Spec, Offer: target, Verify: s.mustVerify(), Undoes: s.surprised || s.stray(), action: wire.SpecUpdate}
+	message := Message{Type: Spec, Offer: target, Verify: s.mustVerify(), Undoes: s.surprised || s.stray(), Stray: s.stray(), action: wire.SpecUpdate}
 	wait := patience
 	if step == sendDelete {
 		message.Type = Delete

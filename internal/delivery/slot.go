@@ -26,7 +26,9 @@ type slot struct {
 	sequence int64     // of the last report taken
 	provenAt time.Time // when we last sent it, or a question that it answered; any other status may be an old one
 	gone     types.UID // the edge has confirmed this work's delete
-	strayAt  time.Time // since when held has had no object on the hub
+	leftover types.UID // a work of ours that was there without an object on the hub
+	named    types.UID // the stray that OnStrays last announced
+	strayAt  time.Time // since when
 
 	// What we have done about the difference.
 	resetAlone  types.UID // its status on the hub may be from before a restore
@@ -192,7 +194,7 @@ func (s *slot) mustVerify() bool {
 }
 
 func (s *slot) unverified() bool {
-	return s.target().Template != nil && differs(s.verified, s.target())
+	return s.target() != nil && s.target().Template != nil && differs(s.verified, s.target())
 }
 
 // vouch keeps no ManifestWork, since that would hold on to its spec.
@@ -206,11 +208,6 @@ func (s *slot) vouch(work *handlers.Offer) {
 func (s *slot) shows(work *handlers.Offer) bool {
 	held := s.held
 	return held.uid == work.UID && held.version == work.Version && work.Satisfied(held.revision) && !held.deleting && !held.foreign
-}
-
-// stray reports whether the edge holds a work of this source that the hub does not.
-func (s *slot) stray() bool {
-	return s.target() == nil && s.held.uid != "" && !s.held.foreign
 }
 
 // A verdict is what the hub's object should say because of the edge.

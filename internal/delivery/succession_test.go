@@ -48,6 +48,28 @@ func TestAnOrphanPolicyThatCannotBeSentDoesNotHoldASuccessor(t *testing.T) {
 	requireTakenOver(t, w)
 }
 
+func TestNoTimerDeletesAStrayByDefault(t *testing.T) {
+	w := newWorld(1, func(string, ...any) {})
+	w.create("a", "")
+	w.run(time.Minute)
+	delete(w.hub, "a")
+	w.strayGrace = 0
+	w.startBridge()
+	w.run(7 * 24 * time.Hour)
+	w.restartAgent()
+	w.run(time.Minute)
+	strays := w.edge.Strays()
+	if len(strays) != 1 || w.sent[delivery.Delete] > 0 {
+		t.Fatalf("the strays are %v after %d deletes", strays, w.sent[delivery.Delete])
+	}
+
+	w.edge.Prune(strays, w.now)
+	w.run(time.Minute)
+	if len(w.edge.Strays())+len(w.agent.Resources()) > 0 {
+		t.Errorf("pruning left %v and %v", w.edge.Strays(), w.agent.Resources())
+	}
+}
+
 func requireTakenOver(t *testing.T, w *world) {
 	t.Helper()
 	if held, _ := w.agent.Work("a"); held.UID != w.hub["a"].UID {

@@ -44,6 +44,8 @@ type world struct {
 	templateLag              time.Duration
 	templateSeenAt           time.Time // zero while the cache is current
 
+	strayGrace time.Duration
+
 	edge    *delivery.Edge // nil while the bridge is down
 	pending map[string]*handlers.Report
 	dirty   map[string]bool
@@ -78,7 +80,7 @@ type packet struct {
 func newWorld(seed uint64, log func(string, ...any)) *world {
 	w := &world{
 		rand: rand.New(rand.NewPCG(seed, 0)), now: time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC), log: log, //nolint:gosec // seeded on purpose
-		clusterUID: "cluster-0", hub: map[string]*handlers.Work{}, sent: map[delivery.MessageType]int{}, onSend: func(*wire.Event) {},
+		strayGrace: strayGrace, clusterUID: "cluster-0", hub: map[string]*handlers.Work{}, sent: map[delivery.MessageType]int{}, onSend: func(*wire.Event) {},
 	}
 	w.agent = simedge.NewAgent(simedge.Config{Cluster: cluster}, w.now)
 	w.agent.Connect()
@@ -90,8 +92,8 @@ func (w *world) startBridge() {
 	w.pending, w.dirty, w.auditAt = map[string]*handlers.Report{}, map[string]bool{}, w.now
 	w.cachedTemplate, w.templateSeenAt = w.template, time.Time{}
 	w.edge = delivery.New(delivery.Config{
-		Cluster: cluster, ClusterUID: w.clusterUID, StrayGrace: strayGrace, Rand: w.rand,
-		OnVerdict: func(name string) { w.dirty[name] = true }, OnDelivered: func(time.Duration) {},
+		Cluster: cluster, ClusterUID: w.clusterUID, StrayGrace: w.strayGrace, Rand: w.rand,
+		OnVerdict: func(name string) { w.dirty[name] = true }, OnStrays: func() {}, OnDelivered: func(time.Duration) {},
 	})
 	for _, name := range w.names() {
 		w.put(name, w.hub[name])

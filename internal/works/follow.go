@@ -9,6 +9,7 @@ import (
 	"github.com/ocm-mqtt-bridge/bridge/internal/delivery"
 	"github.com/ocm-mqtt-bridge/bridge/internal/hub"
 	"github.com/ocm-mqtt-bridge/bridge/internal/queue"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
 )
 
@@ -41,6 +42,7 @@ func (s *Service) onCluster(change hub.Change[*clusterv1.ManagedCluster]) {
 	c.edge = delivery.New(delivery.Config{
 		Cluster: name, ClusterUID: c.uid, StrayGrace: s.StrayGrace,
 		OnVerdict:   func(work string) { s.writes.Add(queue.Key{Cluster: name, Name: work}) },
+		OnStrays:    func() { s.noteSoon(name) },
 		OnDelivered: func(took time.Duration) { s.Metrics.DeliverySeconds.Observe(took.Seconds()) },
 	})
 	// The lock keeps the edge's events out until the cluster has its works, and changes in from the first.
@@ -52,6 +54,7 @@ func (s *Service) onCluster(change hub.Change[*clusterv1.ManagedCluster]) {
 			c.notePlaced(nil, work)
 		}
 		s.offerAll(c, now)
+		c.edge.Recall(s.straysIn(change.New, v1alpha1.StraysAnnotation), now)
 	})
 	s.audits.Add(queue.Key{Cluster: name})
 	s.Log.Debug("serving a cluster", "cluster", name)

@@ -28,6 +28,7 @@ func (s *Service) send(ctx context.Context, key queue.Key) error {
 		c.mu.Lock()
 		message, due := c.edge.Next(time.Now())
 		wakeAt := c.edge.WakeAt()
+		s.checkCrowding(c)
 		c.mu.Unlock()
 		if !due {
 			if !wakeAt.IsZero() {
@@ -48,6 +49,9 @@ func (s *Service) publish(ctx context.Context, c *cluster, message delivery.Mess
 		if wanted, err := s.verify(ctx, c, message); !wanted {
 			return err
 		}
+	}
+	if message.Stray {
+		s.Log.Info("deleting a stray, as bridge prune or --stray-grace asks", "cluster", c.name, "name", message.Offer.Name)
 	}
 	events, err := message.Events(s.link.MaxPacketSize())
 	if err != nil {

@@ -56,6 +56,7 @@ type Service struct {
 	sends   *queue.Queue // by cluster, so that its messages stay in order
 	audits  *queue.Queue // by cluster
 	writes  *queue.Queue // by cluster and name, for a work and a reference alike
+	notes   *queue.Queue // by cluster: what we say about its works on the ManagedCluster
 	pending *queue.Latest[*pendingStatus]
 	held    *held
 
@@ -78,6 +79,7 @@ type cluster struct {
 	uid        types.UID
 	placed     map[string]map[string]bool // the names of OCM's own copies, by template
 	surveyedAt time.Time
+	crowded    bool // its works may be too many for the agent to list
 }
 
 // New returns a service that does nothing until Serve.
@@ -87,6 +89,7 @@ func New(config Config) *Service {
 		sends:     queue.New("work_sends", config.Metrics, config.Log),
 		audits:    queue.New("work_audits", config.Metrics, config.Log),
 		writes:    queue.New("work_writes", config.Metrics, config.Log),
+		notes:     queue.New("work_notes", config.Metrics, config.Log),
 		pending:   queue.NewLatest[*pendingStatus](),
 		connected: make(chan struct{}),
 		served:    map[string]*cluster{},
@@ -123,6 +126,7 @@ func (s *Service) Serve(ctx context.Context) error {
 	workers.Go(func() { s.sends.Run(ctx, senders, s.send) })
 	workers.Go(func() { s.audits.Run(ctx, 1, s.auditor()) })
 	workers.Go(func() { s.writes.Run(ctx, hub.MaxWrites, s.store) })
+	workers.Go(func() { s.notes.Run(ctx, 2, s.writeNotes) })
 	workers.Wait()
 	return nil
 }

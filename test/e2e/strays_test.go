@@ -1,9 +1,14 @@
 package e2e
 
 import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	workv1 "open-cluster-management.io/api/work/v1"
 
@@ -22,7 +27,7 @@ func TestStrayIsDeletedOnlyIfOursAndAfterItsGrace(t *testing.T) {
 	other.apply(foreign, workv1.WorkAvailable)
 	other.apply(other.spec("unproven-uid", "unproven", 1, ""), workv1.WorkAvailable) // our source id, but not sent by this hub
 
-	// The work leaves the hub while no bridge watches. With the default grace it only shows in the metrics.
+	// The work leaves the hub while no bridge watches. By default it is only named.
 	bridge.Kill()
 	stray.forceDelete()
 	bridge = f.startBridge("--audit-interval=1s")
@@ -42,6 +47,99 @@ func TestStrayIsDeletedOnlyIfOursAndAfterItsGrace(t *testing.T) {
 	edge.awaitCount(3, "the bridge has audited", isStatusRequest, since(time.Now()))
 	edge.requireRemoved("stray")
 	kept.awaitApplied()
+}
+
+// awaitStrays waits until the ManagedCluster names exactly these strays, and asks to prune none.
+func (e *edge) awaitStrays(works ...*work) {
+	e.f.t.Helper()
+	var want []v1alpha1.Stray
+	for _, w := range works {
+		want = append(want, v1alpha1.Stray{Name: w.name, UID: string(w.uid)})
+	}
+	eventually(e.f.t, "the cluster names its strays", func() error {
+		cluster, err := e.f.hub.clusters.Get(e.f.ctx, e.name, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		named, err := v1alpha1.ParseStrays(cluster.Annotations[v1alpha1.StraysAnnotation])
+		return errors.Join(err, expect(slices.Equal(named, want) && cluster.Annotations[v1alpha1.PruneAnnotation] == "", "it has %v", cluster.Annotations))
+	})
+}
+
+// A restore of etcd keeps the ManagedCluster's UID, and loses the works made since the snapshot.
+func TestWorksLostInARestoreStayUntilTheyArePrunedOrMadeAgain(t *testing.T) {
+	f := newFleet(t)
+	bridge := f.startBridge("--audit-interval=1s")
+	edge := f.addEdge()
+	again, lost := edge.createWork("again", "v1").awaitApplied(), edge.createWork("lost", "v1").awaitApplied()
+	bridge.Kill()
+	again.forceDelete()
+	lost.forceDelete()
+	bridge.restart()
+	edge.awaitStrays(again, lost)
+
+	// Both programs forget them, and their resources stay.
+	bridge.Kill()
+	edge.connect()
+	bridge.restart()
+	edge.createWork("again", "v2").awaitApplied()
+	edge.awaitStrays(lost)
+	edge.requireNo("delete", isDelete)
+	if output, _ := f.command("status", edge.name, "--kubeconfig", f.hub.Kubeconfig); !strings.Contains(output, "lost") || !strings.Contains(output, "prune") {
+		t.Errorf("status does not name the stray:\n%s", output)
+	}
+
+	if output, code := f.command("prune", edge.name, "--kubeconfig", f.hub.Kubeconfig); code == 0 {
+		t.Errorf("prune went ahead without an answer:\n%s", output)
+	}
+	edge.requireRemoved()
+	if output, code := f.command("prune", edge.name, "--yes", "--kubeconfig", f.hub.Kubeconfig); code != 0 {
+		t.Errorf("prune failed:\n%s", output)
+	}
+	edge.awaitStrays()
+	edge.requireRemoved("lost")
+}
+
+func TestPruneDeletesNothingButTheStrayThatItNames(t *testing.T) {
+	f := newFleet(t)
+	bridge := f.startBridge()
+	edge := f.addEdge()
+	live, lost := edge.createWork("live", "v1").awaitApplied(), edge.createWork("lost", "v1").awaitApplied()
+	bridge.Kill()
+	lost.forceDelete()
+	bridge.restart()
+	edge.awaitStrays(lost)
+
+	asked := fmt.Sprintf(`[{"name":"live","uid":%q},{"name":"lost","uid":"an-earlier-one"}]`, live.uid)
+	f.patchCluster(edge.name, fmt.Sprintf(`{"metadata":{"annotations":{%q:%q}}}`, v1alpha1.PruneAnnotation, asked))
+	edge.awaitStrays(lost)
+	edge.requireNo("delete", isDelete)
+}
+
+func TestTheHubSaysWhenAnAgentCouldNotListItsWorks(t *testing.T) {
+	f := newFleet(t)
+	f.useOwnBroker(testbed.BrokerOptions{MaxPacketSize: 4096})
+	f.startBridge()
+	edge := f.addEdge()
+	awaitCondition := func(want bool) {
+		t.Helper()
+		eventually(t, "the cluster's condition is right", func() error {
+			cluster, err := f.hub.clusters.Get(f.ctx, edge.name, metav1.GetOptions{})
+			return errors.Join(err, expect(meta.IsStatusConditionFalse(cluster.Status.Conditions, v1alpha1.ConditionWithinLimits) == want, "it has %v", cluster.Status.Conditions))
+		})
+	}
+	var works []*work
+	for i := range 50 {
+		works = append(works, edge.createWork(fmt.Sprint("work-", i), "v1"))
+	}
+	awaitCondition(true)
+	if output, _ := f.command("status", edge.name, "--kubeconfig", f.hub.Kubeconfig); !strings.Contains(output, "4096") {
+		t.Errorf("status does not name the limit:\n%s", output)
+	}
+	for _, w := range works[:10] {
+		w.delete()
+	}
+	awaitCondition(false)
 }
 
 func TestEmptyOrWrongHubWipesNothingAndARestoredOneTakesOver(t *testing.T) {
