@@ -16,7 +16,7 @@ import (
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 )
 
-// An object has the few fields that we read, of any kind. Manifests, annotations
+// An object has the few fields that we read, of any kind. Manifests, other annotations
 // and managed fields, which are most of a large fleet's bytes, are skipped.
 type object struct {
 	metadata `json:"metadata"`
@@ -43,6 +43,9 @@ type metadata struct {
 	Labels          map[string]string `json:"labels"`
 	Finalizers      []string          `json:"finalizers"`
 	DeletedAt       time.Time         `json:"deletionTimestamp"`
+	Annotations     struct {
+		Strays string `json:"bridge.open-cluster-management.io/strays"` // v1alpha1.StraysAnnotation
+	} `json:"annotations"`
 }
 
 func (m *metadata) GetNamespace() string       { return m.Namespace }
