@@ -37,9 +37,11 @@ services:
 
   mosquitto:
     <<: *restricted
-    image: eclipse-mosquitto:2.0.20
+    image: eclipse-mosquitto:2.0.22
+    command: [sh, /mosquitto/config/run.sh]
     user: "65532:65532" # who owns the certificates
     ports: ["127.0.0.1:8883:8883"]
+    tmpfs: ["/tmp:uid=65532"]
     volumes:
       - ./deploy/mosquitto:/mosquitto/config:ro
       - broker-certs:/mosquitto/certs:ro

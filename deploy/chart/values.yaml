@@ -28,7 +28,7 @@ broker:
 
 mosquitto:
   enabled: true
-  image: eclipse-mosquitto:2.0.20
+  image: eclipse-mosquitto:2.0.22
   # The Secret with ca.crt, tls.crt and tls.key.
   secret: broker-tls
   # Clusters whose certificates may no longer read or write any topic.

@@ -30,6 +30,9 @@ spec:
   template:
     metadata:
       labels: {{ include "mosquitto.labels" . }}
+      annotations:
+        # The script follows every other file, but not itself.
+        checksum/run.sh: {{ .Files.Get "mosquitto/run.sh" | sha256sum | quote }}
     spec:
       automountServiceAccountToken: false
       {{- include "pod" . | nindent 6 }}
@@ -50,7 +53,10 @@ spec:
           volumeMounts:
             - {name: config, mountPath: /mosquitto/config, readOnly: true}
             - {name: certs, mountPath: /mosquitto/certs, readOnly: true}
+            - {name: private, mountPath: /tmp}
       volumes:
+        - name: private
+          emptyDir: {medium: Memory, sizeLimit: 16Mi}
         - name: config
           configMap: {name: mosquitto, defaultMode: 0440}
         - name: certs
