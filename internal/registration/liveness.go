@@ -2,6 +2,7 @@ package registration
 
 import (
 	"context"
+	"errors"
 	"hash/maphash"
 	"sync"
 	"time"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/hub"
 	"github.com/ocm-mqtt-bridge/bridge/internal/queue"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/broker"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
@@ -131,13 +133,17 @@ func (s *Service) judge(cluster *clusterv1.ManagedCluster) []metav1.Condition {
 	return verdict.Conditions
 }
 
-// ask tells an edge to send a heartbeat and to resync.
+// ask tells an edge to send a heartbeat and to resync. A question that the broker refuses
+// counts as unanswered, or a dead edge would stay connected. One lost with our own link does not.
 func (s *Service) ask(ctx context.Context, cluster string) error {
 	if s.ours(cluster) == nil {
 		return nil
 	}
 	started := time.Now()
-	if _, err := s.link.Send(ctx, &wire.Event{Kind: wire.Clusters, Action: wire.StatusResyncRequest, Cluster: cluster}); err != nil {
+	_, err := s.link.Send(ctx, &wire.Event{Kind: wire.Clusters, Action: wire.StatusResyncRequest, Cluster: cluster})
+	if errors.Is(err, broker.ErrRefused) {
+		s.config.Log.Warn("could not ask an edge for a heartbeat", "cluster", cluster, "error", err)
+	} else if err != nil {
 		return err
 	}
 	s.presences.update(cluster, func(p *presence) {

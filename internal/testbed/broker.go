@@ -22,6 +22,11 @@ type BrokerOptions struct {
 	Passwords map[string]string
 	// MaxPacketSize is announced and enforced if it is not 0.
 	MaxPacketSize uint32
+	// NoSubscriberCode, if not 0, is the error code for a publish that nobody subscribes to. It rules out Real.
+	NoSubscriberCode byte
+	// StaleQueues delivers every publish and answers it with the error 0x83, as RabbitMQ
+	// does while a dead subscriber's queue matches. It rules out Real.
+	StaleQueues bool
 	// Config is appended to mosquitto.conf, and needs Real.
 	Config string
 }
@@ -45,6 +50,9 @@ type Broker struct {
 func StartBroker(ctx context.Context, opts BrokerOptions) (*Broker, error) {
 	if opts.Config != "" && !opts.Real {
 		return nil, errors.New("the embedded broker cannot read Mosquitto's configuration")
+	}
+	if (opts.NoSubscriberCode != 0 || opts.StaleQueues) && opts.Real {
+		return nil, errors.New("only the embedded broker can choose how it answers a publish")
 	}
 	b := &Broker{Addr: FreeAddr(), opts: opts, kill: func() {}}
 	b.URL = b.URLVia(b.Addr)

@@ -18,7 +18,7 @@ func (b *Broker) startEmbedded() error {
 	capabilities := mqtt.NewDefaultServerCapabilities()
 	capabilities.MaximumPacketSize = b.opts.MaxPacketSize
 	server := mqtt.New(&mqtt.Options{Capabilities: capabilities, Logger: slog.New(slog.DiscardHandler)})
-	hook := &admission{opts: b.opts}
+	hook := &admission{opts: b.opts, server: server}
 	if err := server.AddHook(hook, nil); err != nil {
 		return err
 	}
@@ -90,15 +90,16 @@ func acceptWebSocket(listener net.Listener, serve func(net.Conn)) {
 	_ = server.Serve(listener) // until the listener is closed
 }
 
-// admission checks passwords, opens every topic, and announces the packet limit.
+// admission checks passwords, opens every topic, announces the packet limit, and answers publishes as the options say.
 type admission struct {
 	mqtt.HookBase
 	opts   BrokerOptions
+	server *mqtt.Server
 	killed atomic.Bool
 }
 
 func (*admission) Provides(event byte) bool {
-	return event == mqtt.OnConnectAuthenticate || event == mqtt.OnACLCheck || event == mqtt.OnPacketEncode
+	return event == mqtt.OnConnectAuthenticate || event == mqtt.OnACLCheck || event == mqtt.OnPacketEncode || event == mqtt.OnPublish
 }
 
 func (a *admission) OnConnectAuthenticate(_ *mqtt.Client, pk packets.Packet) bool {
@@ -114,5 +115,15 @@ func (a *admission) OnPacketEncode(_ *mqtt.Client, pk packets.Packet) packets.Pa
 	if pk.FixedHeader.Type == packets.Connack {
 		pk.Properties.MaximumPacketSize = a.opts.MaxPacketSize
 	}
+	if pk.FixedHeader.Type == packets.Puback && a.opts.StaleQueues {
+		pk.ReasonCode = packets.ErrImplementationSpecificError.Code
+	}
 	return pk
+}
+
+func (a *admission) OnPublish(_ *mqtt.Client, pk packets.Packet) (packets.Packet, error) {
+	if a.opts.NoSubscriberCode != 0 && len(a.server.Topics.Subscribers(pk.TopicName).Subscriptions) == 0 {
+		return pk, packets.Code{Code: a.opts.NoSubscriberCode}
+	}
+	return pk, nil
 }

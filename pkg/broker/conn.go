@@ -40,6 +40,8 @@ const (
 var (
 	ErrDown     = autopaho.ConnectionDownError
 	ErrTooLarge = errors.New("too large for the broker")
+	// ErrRefused is an answer from the broker, so the connection itself works.
+	ErrRefused = errors.New("the broker refused the message")
 )
 
 // Options describe one connection. The callbacks are optional and must not block.
@@ -253,10 +255,20 @@ func (c *Conn) Publish(ctx context.Context, message *paho.Publish) (unheard bool
 	}
 	message.QoS = qos(c.config.PublishQoS)
 	response, err := c.manager.Publish(ctx, message)
-	if err != nil {
+	if response == nil {
 		return false, err
 	}
-	return response.ReasonCode == packets.PubackNoMatchingSubscribers, nil
+	switch code := response.ReasonCode; {
+	case code == packets.PubackNoMatchingSubscribers:
+		return true, nil
+	case code == packets.PubackImplementationSpecificError:
+		// RabbitMQ gives this if any matching queue failed, such as one that a dead
+		// subscriber left behind. A live one may still have got the message.
+		return false, nil
+	case err != nil:
+		return false, fmt.Errorf("%w with code %#x: %w", ErrRefused, code, err)
+	}
+	return false, nil
 }
 
 // check refuses what would make the broker disconnect us. paho checks none of it.

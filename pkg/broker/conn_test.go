@@ -196,3 +196,18 @@ func TestAWillIsDueWithinOneAndAHalfKeepalivesOnMosquittoToo(t *testing.T) {
 		t.Errorf("for the shortest keepalive it asks for %d s", asked)
 	}
 }
+
+func TestTellsARefusedMessageFromOneThatMayHaveArrived(t *testing.T) {
+	t.Parallel()
+	for code, want := range map[byte]error{0x83: nil, 0x80: ErrRefused, 0x87: ErrRefused, 0x97: ErrRefused} {
+		server, err := testbed.StartBroker(t.Context(), testbed.BrokerOptions{NoSubscriberCode: code})
+		must(t, err)
+		t.Cleanup(server.Stop)
+		c := connect(t, Config{URL: server.URL}, nil)
+		next(t, c.ups)
+		if unheard, err := c.Publish(t.Context(), &paho.Publish{Topic: "elsewhere"}); !errors.Is(err, want) || unheard {
+			t.Errorf("for the code %#x, unheard is %v and the error %v", code, unheard, err)
+		}
+		c.echo("still connected")
+	}
+}

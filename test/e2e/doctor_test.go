@@ -63,3 +63,9 @@ func TestTheDoctorFindsWhatMosquittoAndRBACDenyInSilence(t *testing.T) {
 		requireText(t, out, wanted)
 	}
 }
+
+func TestTheDoctorIsNotMisledByRabbitMQsStaleQueues(t *testing.T) {
+	f := newFleet(t)
+	f.useEmbeddedBroker(testbed.BrokerOptions{StaleQueues: true})
+	requireText(t, f.operate("doctor", "--broker", f.broker.URL), "ok published on sources/hub/clusters/+/sourceevents", "got through")
+}

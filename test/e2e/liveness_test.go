@@ -182,3 +182,45 @@ func TestARestartOverAConvergedFleetWritesNothing(t *testing.T) {
 		t.Errorf("an unchanged object was sent: %s", tap.messages(since(restarted))[i])
 	}
 }
+
+// useEmbeddedBroker is for options that Mosquitto does not have.
+func (f *fleet) useEmbeddedBroker(options testbed.BrokerOptions) {
+	f.t.Helper()
+	own, err := testbed.StartBroker(f.ctx, options)
+	must(f.t, err)
+	f.t.Cleanup(own.Stop)
+	f.broker = own
+}
+
+func TestADeadEdgeIsFoundOutWhenTheBrokerRejectsTheQuestions(t *testing.T) {
+	for name, options := range map[string]testbed.BrokerOptions{
+		"as RabbitMQ does":  {StaleQueues: true},
+		"as not authorized": {NoSubscriberCode: 0x87},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFleet(t)
+			f.useEmbeddedBroker(options)
+			b := f.startBridge()
+			m := f.addMember(1)
+			l := m.startLibrary()
+			m.awaitOnline()
+			b.Kill() // so that it hears no will
+			l.stop()
+			b.restart()
+			m.awaitCondition(clusterConnected, "False")
+			m.awaitCondition(clusterAvailable, "Unknown")
+			m.startLibrary()
+			m.awaitOnline()
+		})
+	}
+}
+
+func TestWorksAreDeliveredDespiteRabbitMQsStaleQueues(t *testing.T) {
+	f := newFleet(t)
+	f.useEmbeddedBroker(testbed.BrokerOptions{StaleQueues: true})
+	b := f.startBridge()
+	f.addEdge().createWork("web", "1").awaitApplied().set("2").awaitApplied().delete().awaitGone()
+	if failed := b.metric("events_total", "direction=out", "outcome=error"); failed != 0 {
+		t.Errorf("%v publishes count as failed", failed)
+	}
+}
