@@ -34,7 +34,7 @@ func (r *Report) Broker(ctx context.Context, config broker.Config, families ...w
 		r.fail(fixFor(err), "cannot connect to the broker and subscribe: %v", err)
 		return
 	}
-	defer p.close()
+	defer p.close(ctx)
 	r.ok("the broker admits this client")
 
 	var working wire.Topic
@@ -47,7 +47,7 @@ func (r *Report) Broker(ctx context.Context, config broker.Config, families ...w
 
 	if config.Cert.IsSet() || config.Username != "" {
 		if anonymous, err := connect(ctx, broker.Config{URL: endpoint.String(), CA: config.CA, AllowPlaintext: config.AllowPlaintext}, nil); err == nil {
-			anonymous.close()
+			anonymous.close(ctx)
 			r.warn("require them, as deploy/mosquitto/mosquitto.conf does", "the broker also admits clients without credentials")
 		}
 	}

@@ -10,16 +10,15 @@ import (
 
 	"github.com/eclipse/paho.golang/paho"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/pki"
+	"github.com/ocm-mqtt-bridge/bridge/internal/link"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/broker"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
 
 const (
 	patience = 5 * time.Second
-	// probeCluster cannot be a cluster's name, so no edge hears a probe and no bridge acts on one.
 	// Our ACL gives every client the edge's topics of its own name, which lets the bridge play both ends.
-	probeCluster = pki.BridgeName
+	probeCluster = link.ProbeCluster
 )
 
 var errSilence = errors.New("the broker took it, and it never arrived")
@@ -27,7 +26,6 @@ var errSilence = errors.New("the broker took it, and it never arrived")
 // A prober is a connection that recognises its own messages among the fleet's.
 type prober struct {
 	conn    *broker.Conn
-	close   func()
 	mark    []byte
 	arrived chan string // topics
 }
@@ -35,35 +33,20 @@ type prober struct {
 // connect makes one attempt.
 func connect(ctx context.Context, config broker.Config, filters []string) (*prober, error) {
 	p := &prober{mark: []byte("bridge doctor " + rand.Text()), arrived: make(chan string, 1)}
-	outcome := make(chan error, 1)
-	ctx, cancel := context.WithCancel(ctx)
 	var err error
-	p.conn, err = broker.Connect(ctx, config, broker.Options{
+	p.conn, err = broker.Try(ctx, config, broker.Options{
 		Name: "doctor", Subscriptions: filters, ReceiveMaximum: math.MaxUint16,
-		OnUp:   func() { offer(outcome, nil) },
-		OnDown: func(err error) { offer(outcome, err) },
 		OnMessage: func(message *paho.Publish) {
 			if bytes.HasPrefix(message.Payload, p.mark) {
 				offer(p.arrived, message.Topic)
 			}
 		},
 	})
-	if err == nil {
-		select {
-		case err = <-outcome:
-		case <-ctx.Done():
-			err = ctx.Err()
-		}
-	}
-	if err != nil {
-		cancel()
-		return nil, err
-	}
-	p.close = func() {
-		_ = p.conn.Close(ctx) // the checks are over
-		cancel()
-	}
-	return p, nil
+	return p, err
+}
+
+func (p *prober) close(ctx context.Context) {
+	_ = p.conn.Close(ctx) // the checks are over
 }
 
 func offer[T any](channel chan<- T, value T) {

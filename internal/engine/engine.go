@@ -55,7 +55,6 @@ func Defaults() Config {
 		ProfileNamespace:   "bridge-inventory",
 		MaxPendingClusters: 100,
 		AuditInterval:      5 * time.Minute,
-		StrayGrace:         time.Hour,
 		Log:                slog.New(slog.DiscardHandler),
 	}
 }
@@ -71,8 +70,9 @@ type engine struct {
 	registration *registration.Service
 	fanout       *fanout.Controller // nil if the hub has no templates
 
-	warm    atomic.Bool
-	leading atomic.Bool
+	warm     atomic.Bool
+	admitted atomic.Bool // by the broker, which a replica proves before it stands by
+	leading  atomic.Bool
 }
 
 // Run serves until ctx ends, and then drains. It waits for a hub or a broker that
@@ -113,6 +113,9 @@ func Run(ctx context.Context, config Config) error {
 	}
 	if e.elector == nil {
 		return e.lead(ctx, background)
+	}
+	if !e.awaitAdmission(ctx) {
+		return nil
 	}
 	return e.elector.run(ctx, func(term context.Context) error { return e.lead(ctx, term) })
 }

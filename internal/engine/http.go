@@ -50,6 +50,8 @@ func (e *engine) ready() (bool, string) {
 	switch {
 	case !e.warm.Load():
 		return false, "waiting for the hub"
+	case !e.leading.Load() && !e.admitted.Load():
+		return false, "waiting for the broker"
 	case !e.leading.Load():
 		return true, "ok: standby"
 	case !e.works.Up() || !e.registration.Up():

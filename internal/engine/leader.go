@@ -15,6 +15,9 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
+
+	"github.com/ocm-mqtt-bridge/bridge/internal/link"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
 
 const (
@@ -22,9 +25,31 @@ const (
 	renewDeadline = 10 * time.Second
 	// A standby looks every retryPeriod times at most 2.2, which keeps a clean handover under 2 s.
 	retryPeriod = 600 * time.Millisecond
+
+	admissionRetry = 2 * time.Second
 )
 
 var errDeposed = errors.New("lost the leader lease: start again to stand by")
+
+// awaitAdmission waits until the broker admits this replica, and returns false if ctx ends first.
+// One that could not serve must neither replace a working replica in a rollout nor win the lease.
+func (e *engine) awaitAdmission(ctx context.Context) bool {
+	for {
+		err := link.CheckAdmission(ctx, e.Broker, e.Source, e.Topics, wire.RegistrationTopics(e.Source))
+		if ctx.Err() != nil {
+			return false
+		} else if err == nil {
+			e.admitted.Store(true)
+			return true
+		}
+		e.Log.Warn("waiting for the broker to admit this replica", "error", err)
+		select {
+		case <-ctx.Done():
+			return false
+		case <-time.After(admissionRetry):
+		}
+	}
+}
 
 // An elector is the leader lease, and remembers when we last renewed it.
 type elector struct {

@@ -66,12 +66,8 @@ func New(config Config, m *metrics.Metrics, log *slog.Logger) *Link {
 
 // Open connects in the background, and keeps reconnecting until ctx ends.
 func (l *Link) Open(ctx context.Context) error {
-	subscriptions := []string{string(l.config.Topics.AgentEvents)}
-	if l.config.Topics.AgentBroadcast != "" {
-		subscriptions = append(subscriptions, string(l.config.Topics.AgentBroadcast))
-	}
 	var inErr, outErr error
-	l.in, inErr = l.connect(ctx, "in", broker.Options{Subscriptions: subscriptions, ReceiveMaximum: math.MaxUint16, OnMessage: l.receive})
+	l.in, inErr = l.connect(ctx, "in", broker.Options{Subscriptions: subscriptions(l.config.Topics), ReceiveMaximum: math.MaxUint16, OnMessage: l.receive})
 	l.out, outErr = l.connect(ctx, "out", broker.Options{})
 	if err := errors.Join(inErr, outErr); err != nil {
 		return err

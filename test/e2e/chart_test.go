@@ -7,8 +7,10 @@ import (
 	"strings"
 	"testing"
 
+	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/yaml"
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/engine"
 )
@@ -82,4 +84,18 @@ func TestTheChartUpgradesToAnotherBrokerAndUninstallsWithoutLoss(t *testing.T) {
 			t.Errorf("the namespace %s was deleted (%v)", name, err)
 		}
 	}
+}
+
+// With the default of 25%, a rollout of four replicas removes one before any successor is ready.
+func TestARolloutRemovesNoReplicaBeforeItsSuccessorIsReady(t *testing.T) {
+	needsPrograms(t, "helm")
+	t.Parallel()
+	for document := range strings.SplitSeq(runProgram(t, "", "helm", "template", chartDir, "--show-only", "templates/bridge.yaml"), "\n---\n") {
+		var deployment appsv1.Deployment
+		must(t, yaml.Unmarshal([]byte(document), &deployment))
+		if update := deployment.Spec.Strategy.RollingUpdate; update != nil && update.MaxUnavailable.String() == "0" {
+			return
+		}
+	}
+	t.Error("the Deployment does not set maxUnavailable to 0")
 }

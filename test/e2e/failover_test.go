@@ -1,10 +1,13 @@
 package e2e
 
 import (
+	"os"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/ocm-mqtt-bridge/bridge/internal/testbed"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
 
@@ -91,4 +94,36 @@ func TestTwoSourcesShareAHubAndABroker(t *testing.T) {
 	moved.awaitWorkload("web", east.source)
 	bridges[east].awaitMetric(0, "works")
 	bridges[west].awaitMetric(2, "works", "state=delivered")
+}
+
+func TestAReplicaThatTheBrokerRefusesIsNotReadyAndNeverLeads(t *testing.T) {
+	f := newFleet(t)
+	f.useOwnBroker(testbed.BrokerOptions{Passwords: map[string]string{"bridge": "right"}})
+	must(t, f.hub.EnsureNamespace(f.ctx, f.source))
+	flags := []string{"--leader-elect", "--leader-elect-namespace", f.source, "--username=bridge", "--password-file"}
+	leader := f.startBridge(append(flags, f.file("password", "right"))...)
+	leader.awaitMetric(1, "leader")
+
+	password := f.file("password", "wrong")
+	refused := f.launch(f.runArgs(append(flags, password)...))
+	refused.awaitLog("check the credentials")
+	must(t, leader.Stop())
+	consistently(t, 3*time.Second, "it leaves the free lease alone", func() error {
+		return expect(refused.probe("/readyz") != nil && refused.metric("leader") == 0, "it is ready, or leads")
+	})
+	must(t, refused.probe("/healthz"))
+
+	must(t, os.WriteFile(password, []byte("right"), 0o600))
+	refused.awaitMetric(1, "leader")
+	refused.awaitReady()
+}
+
+func TestAReplicaWithAnEdgesCertificateIsNotReady(t *testing.T) {
+	in := install(t)
+	edge := in.credentials(in.clusterDir(in.enroll()))
+	replica := in.launch(append(in.bridge.args(in.bridge.spec.Containers[0]), "--cert-file", edge.Cert.File, "--key-file", edge.Key.File))
+	replica.awaitLog("not authorized")
+	if replica.probe("/readyz") == nil || strings.Contains(replica.Log(), "standing by") {
+		t.Error("it is ready, or stands by")
+	}
 }

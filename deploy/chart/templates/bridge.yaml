@@ -5,6 +5,9 @@ metadata:
   labels: {{ include "bridge.labels" . }}
 spec:
   replicas: {{ .Values.replicas }}
+  # A new replica is ready once the broker has admitted it. Until then every old one stays.
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
   selector:
     matchLabels: {{ include "bridge.labels" . }}
   template:
