@@ -37,6 +37,13 @@ groups:
         annotations:
           summary: "Works that cannot be sent: {{ $value }}."
           runbook_url: docs/operate.md#bridgeworksrefused
+      - alert: BridgeRemovalHeld
+        expr: ocm_bridge_removals_held > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "Removals of a template from a cluster that wait for approval: {{ $value }}. bridge status says why."
+          runbook_url: docs/operate.md#bridgeremovalheld
       - alert: BridgeEventsRefused
         expr: sum without (kind, direction) (rate(ocm_bridge_events_total{direction="in", outcome!="ok"}[5m])) > 0
         for: 15m

@@ -134,3 +134,18 @@ tests:
             exp_annotations:
               summary: "The client certificate has less than 30 days left."
               runbook_url: docs/operate.md#bridgecertificateexpiring
+  - name: a held removal fires until it is approved or undone
+    interval: 1m
+    input_series:
+      - series: ocm_bridge_removals_held
+        values: 0 40 40 40 0
+    alert_rule_test:
+      - {alertname: BridgeRemovalHeld, eval_time: 1m, exp_alerts: []}
+      - alertname: BridgeRemovalHeld
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "Removals of a template from a cluster that wait for approval: 40. bridge status says why."
+              runbook_url: docs/operate.md#bridgeremovalheld
+      - {alertname: BridgeRemovalHeld, eval_time: 4m, exp_alerts: []}

@@ -29,7 +29,8 @@ func Needs(config Config) []hub.Access {
 	for _, namespace := range config.TemplateNamespaces {
 		needs = append(needs,
 			hub.Access{Resource: hub.Templates, Namespace: namespace, Verbs: append(read, "patch")},
-			hub.Access{Resource: hub.Templates, Namespace: namespace, Subresource: "status", Verbs: []string{"patch"}})
+			hub.Access{Resource: hub.Templates, Namespace: namespace, Subresource: "status", Verbs: []string{"patch"}},
+			hub.Access{Resource: hub.Events, Namespace: namespace, Verbs: []string{"create"}})
 	}
 	if namespace := config.LeaderElectionNamespace; namespace != "" {
 		needs = append(needs,

@@ -16,6 +16,7 @@ import (
 
 // Caches hold the hub's works, references and templates. A standby keeps them warm too.
 type Caches struct {
+	Client     *hub.Client
 	Works      *hub.Cache[*handlers.Work]
 	References *hub.Cache[*handlers.Work]
 	Templates  map[string]*hub.Cache[*handlers.Template] // by namespace
@@ -28,6 +29,7 @@ type Caches struct {
 // NewCaches returns caches that keep no specs of clusters which source does not serve. The caller runs them.
 func NewCaches(client *hub.Client, clusters *hub.Cache[*clusterv1.ManagedCluster], source string, templateNamespaces []string) *Caches {
 	c := &Caches{
+		Client:     client,
 		Templates:  map[string]*hub.Cache[*handlers.Template]{},
 		Namespaces: templateNamespaces,
 		users:      map[v1alpha1.WorkReference]map[queue.Key]bool{},

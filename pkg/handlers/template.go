@@ -7,9 +7,12 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
+	workv1 "open-cluster-management.io/api/work/v1"
 	workv1alpha1 "open-cluster-management.io/api/work/v1alpha1"
 
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
@@ -18,7 +21,8 @@ import (
 // placedByLabel is on the ManifestWorks that OCM's controller makes from a template.
 const placedByLabel = workv1alpha1.ManifestWorkReplicaSetControllerNameLabelKey
 
-const placedMessage = "OCM's own controller delivers template %s through its placements. Name a placement that does not exist to use it as a template only."
+const placedMessage = "OCM's own controller delivers template %s through its placements. Leave them as they are, or OCM deletes the workload. " +
+	"Copy the template to a new name with a placement that does not exist, and delete this one once the copy is applied on every cluster."
 
 // A Template is what the bridge keeps of a ManifestWorkReplicaSet.
 type Template struct {
@@ -30,6 +34,18 @@ type Template struct {
 	// Selector is nil if the template asks for no fan-out, or if Problem says why it gets none.
 	Selector labels.Selector
 	Problem  *metav1.Condition
+	// Approval is the value of ApproveRemovalAnnotation.
+	Approval string
+
+	resources sets.Set[resourceName]
+}
+
+// A resourceName leaves out the group and the namespace, which two manifests of one object can spell differently.
+type resourceName struct {
+	Kind     string `json:"kind"`
+	Metadata struct {
+		Name string `json:"name"`
+	} `json:"metadata"`
 }
 
 // Template decodes a ManifestWorkReplicaSet.
@@ -47,14 +63,45 @@ func (d WorkDecoder) Template(data []byte) (*Template, error) {
 	template := &Template{
 		ObjectMeta: object.Metadata,
 		Spec:       d.Specs.Of(object.Spec.Template),
-		Placed:     object.Status.Summary.Total > 0,
+		Placed:     placed(object.Status),
 		Conditions: object.Status.Conditions,
+		Approval:   object.Metadata.Annotations[v1alpha1.ApproveRemovalAnnotation],
+	}
+	var spec struct {
+		Workload struct {
+			Manifests []resourceName `json:"manifests"`
+		} `json:"workload"`
+	}
+	if json.Unmarshal(object.Spec.Template, &spec) == nil { // otherwise Spec is refused, and says why
+		template.resources = sets.New(spec.Workload.Manifests...)
 	}
 	if text, asked := template.Annotations[v1alpha1.ClusterSelectorAnnotation]; asked {
 		template.Selector, template.Problem = template.parseSelector(text)
 	}
 	template.Annotations, template.ManagedFields = nil, nil
 	return template, nil
+}
+
+// placed reads OCM's count of its copies. OCM stops counting when a placement is missing, and leaves the last total in place.
+func placed(status workv1alpha1.ManifestWorkReplicaSetStatus) bool {
+	verified := meta.FindStatusCondition(status.Conditions, workv1alpha1.ManifestWorkReplicaSetConditionPlacementVerified)
+	return status.Summary.Total > 0 && (verified == nil || verified.Reason != workv1alpha1.ReasonPlacementDecisionNotFound)
+}
+
+// Overlaps reports whether two templates may hold the same resource.
+func (t *Template) Overlaps(other *Template) bool {
+	for name := range t.resources {
+		if other.resources.Has(name) {
+			return true
+		}
+	}
+	return false
+}
+
+// AppliedBy reports whether a reference's edge has applied the template as it is now.
+func (t *Template) AppliedBy(ref *Work) bool {
+	return ref.Binding != nil && ref.Binding.UID == t.UID &&
+		trueAt(ref.Status.Conditions, workv1.WorkApplied) == ref.Binding.Offset+t.Generation
 }
 
 func (t *Template) parseSelector(text string) (labels.Selector, *metav1.Condition) {
@@ -92,14 +139,9 @@ func (t *Template) WantsReference(cluster *clusterv1.ManagedCluster) bool {
 	return t.Selector != nil && t.DeletionTimestamp == nil && cluster.DeletionTimestamp == nil && t.Selector.Matches(labels.Set(cluster.Labels))
 }
 
-// Unwanted reports whether fan-out should delete a reference. Only two things say
-// so: the cluster's deletion, and a working selector that leaves a served cluster out.
-func Unwanted(ref *Work, template *Template, cluster *clusterv1.ManagedCluster, source string) bool {
-	if ref == nil || !ref.FannedOut() || ref.Terminating() || !Ours(cluster, source) {
-		return false
-	}
-	deselected := template != nil && template.Selector != nil && !template.Selector.Matches(labels.Set(cluster.Labels))
-	return cluster.DeletionTimestamp != nil || deselected && Served(cluster, source)
+// Deselects reports whether the template has a working selector that leaves the cluster out.
+func (t *Template) Deselects(cluster *clusterv1.ManagedCluster) bool {
+	return t != nil && t.Selector != nil && !t.Selector.Matches(labels.Set(cluster.Labels))
 }
 
 // NewReference returns the reference that fan-out makes.
@@ -116,7 +158,7 @@ func (t *Template) NewReference(cluster string) *v1alpha1.ReferenceWork {
 // Templates returns the templates that a reference uses: the one that it names, and the one that it is still bound to.
 func (w *Work) Templates() []v1alpha1.WorkReference {
 	switch {
-	case w == nil:
+	case w == nil || w.Template == nil:
 		return nil
 	case w.Binding == nil || w.Binding.WorkReference == *w.Template:
 		return []v1alpha1.WorkReference{*w.Template}

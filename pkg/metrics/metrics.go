@@ -29,6 +29,7 @@ type Metrics struct {
 	Works           *prometheus.GaugeVec // state
 	StuckDeletes    prometheus.Gauge
 	Strays          prometheus.Gauge
+	RemovalsHeld    prometheus.Gauge
 	Clusters        *prometheus.GaugeVec // state
 
 	factory promauto.Factory
@@ -60,6 +61,7 @@ func New(registry prometheus.Registerer) *Metrics {
 		Works:           gauge("works", "Works of served clusters: delivered, behind, refused or deleting.", "state"),
 		StuckDeletes:    gauge("stuck_deletes", "Deletes that the edge has not confirmed for five minutes, or for an audit interval if that is shorter.").WithLabelValues(),
 		Strays:          gauge("strays", "Works of this source that an edge holds and the hub does not.").WithLabelValues(),
+		RemovalsHeld:    gauge("removals_held", "References that fan-out will not remove without approval.").WithLabelValues(),
 		Clusters:        gauge("clusters", "Clusters with our source label: pending, connected, offline, or unmonitored if they have never sent a heartbeat.", "state"),
 		factory:         factory,
 	}

@@ -1,7 +1,9 @@
 package e2e
 
 import (
+	"strings"
 	"testing"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -9,6 +11,8 @@ import (
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 	workv1alpha1 "open-cluster-management.io/api/work/v1alpha1"
 
+	hubapi "github.com/ocm-mqtt-bridge/bridge/internal/hub"
+	"github.com/ocm-mqtt-bridge/bridge/internal/testbed"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 )
 
@@ -117,4 +121,47 @@ func TestDeletingAClusterDeletesTheReferencesThatFanOutMade(t *testing.T) {
 	})
 	users.requireAlive()
 	e.requireRemoved("web")
+}
+
+func TestADeletedClusterStaysUntilItsDeletedWorksAreConfirmed(t *testing.T) {
+	f := newFleet(t)
+	gate := f.startGate()
+	f.startTemplateBridge("--kubeconfig", gate.kubeconfig)
+	e := f.addEdge()
+	job := e.createWork("job", "1").awaitApplied()
+	cluster := customAt[clusterv1.ManagedCluster](f, hubapi.Clusters, "", e.name)
+	cluster.await("is protected", func(object *clusterv1.ManagedCluster) error {
+		return expect(len(object.Finalizers) == 1, "it has the finalizers %v", object.Finalizers)
+	})
+
+	// The bridge sees the cluster's deletion before the work's.
+	e.link.Cut()
+	resume := gate.Stall(hubapi.Works.Resource)
+	job.delete()
+	cluster.delete()
+	e.createTemplate("web", "1").selectClusters(v1alpha1.SourceLabel)
+	consistently(t, 2*time.Second, "the cluster stays, and gets nothing new", func() error {
+		cluster.get()
+		return f.refIn(e.name, "web").absent()
+	})
+	resume()
+	e.link.Restore()
+	job.awaitGone()
+	cluster.awaitGone()
+	e.requireRemoved("job")
+}
+
+func TestFanOutPutsNothingBackInATerminatingNamespace(t *testing.T) {
+	if !testbed.Real() {
+		t.Skip("only the real hub has namespaces")
+	}
+	f := newFleet(t)
+	bridge := f.startTemplateBridge()
+	e, _, refs := f.shops(0)
+	must(t, f.hub.Kube.CoreV1().Namespaces().Delete(f.ctx, e.name, metav1.DeleteOptions{}))
+	refs[0].delete()
+	refs[0].awaitGone()
+	bridge.awaitMetricAtLeast(1, "hub_writes_total", "resource=referenceworks", "verb=create", "outcome=error")
+	consistently(t, 2*time.Second, "the reference stays away", refs[0].absent)
+	must(t, expect(!strings.Contains(bridge.Log(), "being terminated"), "the bridge takes it for a failure"))
 }

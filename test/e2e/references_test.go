@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"fmt"
 	"os/exec"
 	"strconv"
 	"testing"
@@ -180,17 +179,18 @@ func TestATemplateThatOCMPlacesIsNotDeliveredTwice(t *testing.T) {
 	r.awaitRefusal(v1alpha1.ReasonTemplatePlaced)
 
 	// OCM counts its copies in the template's status, which also covers one that our cache has yet to see.
-	summary := `{"status":{"summary":{"total":%d,"progressing":0,"available":0,"degraded":0,"Applied":0}}}`
-	web.patch(fmt.Sprintf(summary, 1), "status")
+	web.patch(`{"status":{"summary":{"total":1,"progressing":0,"available":0,"degraded":0,"Applied":0}}}`, "status")
 	web.selectClusters(v1alpha1.SourceLabel)
 	web.awaitProblem(v1alpha1.ReasonTemplatePlaced)
 	placed.delete().awaitGone()
 	e.requireNo("spec", r.is)
 	must(t, f.refIn(e.name, "web").absent())
 
-	web.selectClusters("none=none")
-	web.patch(fmt.Sprintf(summary, 0), "status")
+	// Once its placement is gone OCM says so, and leaves the total as it was.
+	web.patch(`{"status":{"conditions":[{"type":"PlacementVerified","status":"False","reason":"PlacementDecisionNotFound",
+		"message":"","lastTransitionTime":"2026-01-01T00:00:00Z"}]}}`, "status")
 	r.awaitRevision(web)
+	f.refIn(e.name, "web").awaitRevision(web)
 }
 
 func TestAReferenceIsOrphanedOnlyAfterItsTemplatesPolicyIsApplied(t *testing.T) {

@@ -67,6 +67,9 @@ rules:
   - apiGroups: [work.open-cluster-management.io]
     resources: [manifestworkreplicasets/status]
     verbs: [patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
 {{- end }}
 
 {{ include "bridge.binding" (set $role "metadata" (dict "name" (print $name ":profiles") "namespace" .Values.profileNamespace)) }}

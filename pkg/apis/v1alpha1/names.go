@@ -22,7 +22,7 @@ const (
 	// WorkFinalizer holds a work or a reference until its edge confirms the delete.
 	WorkFinalizer = workv1.ManifestWorkFinalizer
 	// ReferencesFinalizer holds a template while references use it, and a
-	// ManagedCluster until the references that fan-out made in it are gone.
+	// ManagedCluster until fan-out's references and the deleted works in it are gone.
 	ReferencesFinalizer = "bridge.open-cluster-management.io/references"
 )
 
@@ -70,6 +70,7 @@ const (
 	ReasonInvalidSelector       = "InvalidSelector"
 	ReasonTemplatePlaced        = "TemplatePlacedByOCM"
 	ReasonRemovalHeld           = "RemovalHeld"
+	ReasonRemovalWaiting        = "RemovalWaiting"
 	ReasonFinalizerRefused      = "FinalizerRefused"
 )
 
