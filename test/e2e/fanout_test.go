@@ -87,6 +87,7 @@ func TestFanOutRemovesNothingForABadSelectorOrAnUnservedCluster(t *testing.T) {
 	for _, selector := range []string{"", "site in (shop", " "} {
 		web.selectClusters(selector)
 		web.awaitProblem(v1alpha1.ReasonInvalidSelector)
+		must(t, expect(len(web.get().Status.Conditions) == 1, "a removal is on record for the selector %q", selector))
 		web.selectClusters("site=shop")
 		web.awaitProblem("")
 	}
@@ -94,7 +95,10 @@ func TestFanOutRemovesNothingForABadSelectorOrAnUnservedCluster(t *testing.T) {
 	f.patchCluster(e.name, `{"spec":{"hubAcceptsClient":false},"metadata":{"labels":{"site":null}}}`)
 	web.selectClusters("site=shop")
 
-	f.refIn(f.addShop(), "web").awaitExists() // fan-out has seen all of the above
+	last := f.addShop()
+	f.refIn(last, "web").awaitExists()
+	f.patchCluster(last, inOffices)
+	f.refIn(last, "web").awaitDeleted() // fan-out has seen all of the above, and the wait is over
 	r.requireAlive()
 	must(t, f.refIn(office, "web").absent())
 	e.requireRemoved()
