@@ -95,14 +95,15 @@ func enrollCommand() *cobra.Command {
 	var kube kubeFlags
 	var authority pkiFlags
 	var given enroll.Settings
-	defaults := enroll.Settings{Source: defaultSource, WorkImage: "quay.io/open-cluster-management/work:v1.3.1", WorkRole: "cluster-admin"}
+	defaults := enroll.Settings{Source: defaultSource, WorkImage: "quay.io/open-cluster-management/work:v1.3.1", WorkRole: enroll.DefaultWorkRole}
 	command := &cobra.Command{
 		Use:   "enroll CLUSTER",
 		Short: "Add an accepted cluster, and write the YAML that connects it",
 		Long: `Add an accepted cluster to the hub, issue its certificate, and write one YAML file
 to apply on the edge. It runs bridge agent and OCM's work agent there.
 
-Enrolling again renews the certificate, and keeps the key and the settings not given.`,
+Enrolling again renews the certificate, and keeps the key and the settings not given.
+It does not accept a cluster that was un-accepted or removed: bridge accept does.`,
 		Example: `  bridge enroll edge1 --broker mqtts://mqtt.example.com:8883 --image registry.example.com/ocm-bridge:1
   kubectl --context edge1 apply --server-side -f pki/clusters/edge1/edge.yaml`,
 		Args: clusterArgs(1, 1),
@@ -120,14 +121,19 @@ Enrolling again renews the certificate, and keeps the key and the settings not g
 				return err
 			}
 			// The hub goes first: a name that it refuses must get no certificate.
-			if err := fleet.Add(command.Context(), client, edge.Name, edge.Source); err != nil {
+			accepted, err := fleet.Add(command.Context(), client, edge.Name, edge.Source, edge.First)
+			if err != nil {
 				return err
 			}
 			path, err := edge.Write()
 			if err != nil {
 				return err
 			}
-			fmt.Fprintf(command.OutOrStdout(), "%s is accepted. Apply this file on the edge, and keep it secret, since it holds the key:\n  kubectl apply --server-side -f %s\n", edge.Name, path)
+			state := "is accepted."
+			if !accepted {
+				state = "is not accepted, and enrolling does not change that. To serve it, run bridge accept " + edge.Name + "."
+			}
+			fmt.Fprintf(command.OutOrStdout(), "%s %s\nApply this file on the edge, and keep it secret, since it holds the key:\n  kubectl apply --server-side -f %s\n", edge.Name, state, path)
 			return nil
 		},
 	}
@@ -147,7 +153,7 @@ func prepareEdgeCommand() *cobra.Command {
 	var kube kubeFlags
 	command := &cobra.Command{
 		Use:    "prepare-edge",
-		Short:  "Create the CRD that OCM's work agent needs, if it is missing",
+		Short:  "Prepare an edge for OCM's work agent",
 		Hidden: true,
 		Args:   cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {

@@ -12,6 +12,8 @@ import (
 	"strings"
 	"unicode"
 
+	"k8s.io/apimachinery/pkg/api/validate/content"
+
 	"github.com/ocm-mqtt-bridge/bridge/internal/pki"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/broker"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
@@ -29,11 +31,14 @@ type Settings struct {
 	Image     string `json:"image"`
 	WorkImage string `json:"workImage"`
 	WorkRole  string `json:"workRole"`
+
+	Bindings map[string]string `json:"bindings"` // the role of each ClusterRoleBinding that the edge was ever given
 }
 
 // An Edge is a cluster with checked settings.
 type Edge struct {
-	Name string
+	Name  string
+	First bool // it was not enrolled before
 	Settings
 	ca *pki.CA
 }
@@ -48,11 +53,13 @@ func Plan(ca *pki.CA, name string, given, defaults Settings) (*Edge, error) {
 		return nil, err
 	}
 	if given.Broker != "" {
-		if given.Broker, err = brokerHost(ca, given.Broker); err != nil {
+		host, err := brokerHost(ca, given.Broker)
+		if err != nil {
 			return nil, fmt.Errorf("--broker: %w", err)
 		}
+		given.Broker = host
 	}
-	edge := &Edge{Name: name, ca: ca, Settings: Settings{
+	edge := &Edge{Name: name, First: err != nil, ca: ca, Settings: Settings{
 		Source:    cmp.Or(given.Source, last.Source, defaults.Source),
 		Broker:    cmp.Or(given.Broker, last.Broker),
 		Image:     cmp.Or(given.Image, last.Image),
@@ -66,12 +73,15 @@ func Plan(ca *pki.CA, name string, given, defaults Settings) (*Edge, error) {
 		return nil, errors.New("give --image: the bridge's image, in a registry that the edge can pull from")
 	case strings.ContainsFunc(edge.Image+edge.WorkImage, unicode.IsSpace):
 		return nil, errors.New("--image and --work-image cannot hold white space")
+	case edge.WorkRole == "" || len(content.IsPathSegmentName(edge.WorkRole)) > 0:
+		return nil, fmt.Errorf("--work-role: %q cannot be the name of a ClusterRole", edge.WorkRole)
 	case last.Broker != "" && last.Broker != edge.Broker:
 		return nil, fmt.Errorf("%s was enrolled with the broker %s, and its work agent would take %s for another hub: see \"Moving the broker\" in docs/operate.md", name, last.Broker, edge.Broker)
 	}
 	if err := wire.CheckName(edge.Source); err != nil {
 		return nil, fmt.Errorf("--source-id: %w", err)
 	}
+	edge.Bindings = bindings(last, edge.WorkRole)
 	return edge, nil
 }
 

@@ -32,12 +32,19 @@ func manifest(name string, settings Settings, id pki.Identity) ([]byte, error) {
 		text, err := json.Marshal(value)
 		return string(text), err
 	}
+	digest := func(names ...string) string {
+		hash := sha256.New()
+		for _, name := range names {
+			hash.Write(files[name])
+		}
+		return fmt.Sprintf("%.8x", hash.Sum(nil))
+	}
 	var out bytes.Buffer
-	err = template.Must(template.New("edge").Funcs(template.FuncMap{"json": toJSON}).Parse(edge.Template)).Execute(&out, struct {
+	err = template.Must(template.New("edge").Funcs(template.FuncMap{"json": toJSON, "digest": digest}).Parse(edge.Template)).Execute(&out, struct {
 		Settings
-		Name, MountPath string
-		Files           map[string][]byte
-	}{settings, name, MountPath, files})
+		Name, MountPath, Binding string
+		Files                    map[string][]byte
+	}{settings, name, MountPath, bindingOf(settings.WorkRole), files})
 	return out.Bytes(), err
 }
 

@@ -17,6 +17,7 @@ var definitions = hub.Resource{
 }
 
 // PrepareEdge creates the CRD that the stock work agent needs. It leaves an existing one, such as a klusterlet's, alone.
+// It also takes from the agent a role that the edge's YAML could not.
 func PrepareEdge(ctx context.Context, client *hub.Client) error {
 	var definition map[string]any
 	if err := yaml.Unmarshal(edge.AppliedWorkCRD, &definition); err != nil {
@@ -25,5 +26,5 @@ func PrepareEdge(ctx context.Context, client *hub.Client) error {
 	if err := client.Send(ctx, definitions, "", "", hub.Create, definition); err != nil && !apierrors.IsAlreadyExists(err) {
 		return fmt.Errorf("creating the AppliedManifestWork CRD: %w", err)
 	}
-	return nil
+	return retirePlainBinding(ctx, client)
 }

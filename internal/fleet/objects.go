@@ -4,6 +4,7 @@ package fleet
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -31,7 +32,8 @@ type object struct {
 		Binding            v1alpha1.Binding   `json:"binding"`            // of a reference
 	} `json:"status"`
 
-	failure string // of a work or a reference: the first manifest that was not applied, and why
+	finalizedByBridge bool   // the hub's record shows that a bridge added WorkFinalizer; read for one cluster only
+	failure           string // of a work or a reference: the first manifest that was not applied, and why
 }
 
 type metadata struct {
@@ -55,6 +57,16 @@ func (m *metadata) GetResourceVersion() string { return m.ResourceVersion }
 
 func (o *object) terminating() bool { return !o.DeletedAt.IsZero() }
 func (o *object) source() string    { return o.Labels[v1alpha1.SourceLabel] }
+
+// unlabelled reports whether a cluster exists, and no bridge serves it.
+func (o *object) unlabelled() bool { return o != nil && o.UID != "" && o.source() == "" }
+
+// heldByBridge reports whether a work or a reference has the bridge's finalizer. A klusterlet's has the
+// same name, so on a ManifestWork of an unlabelled cluster it counts only if a bridge added it.
+func heldByBridge(cluster, work *object) bool {
+	return slices.Contains(work.Finalizers, v1alpha1.WorkFinalizer) &&
+		(!cluster.unlabelled() || work.finalizedByBridge || work.Spec.WorkReference.Name != "")
+}
 
 // condition returns the zero Condition if the object has none of that type.
 func (o *object) condition(kind string) metav1.Condition {
@@ -82,6 +94,22 @@ func decode(data []byte) (*object, error) {
 	return o, err
 }
 
+// fieldManager is the name under which the hub records the bridge's writes.
+const fieldManager = "ocm-mqtt-bridge"
+
+// decodeInFull is decode, and also finds who added the work finalizer.
+func decodeInFull(data []byte) (*object, error) {
+	o, err := decode(data)
+	if err != nil {
+		return o, err
+	}
+	full, err := hub.JSON[metav1.PartialObjectMetadata](data)
+	o.finalizedByBridge = slices.ContainsFunc(full.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
+		return entry.Manager == fieldManager && entry.FieldsV1 != nil && strings.Contains(entry.FieldsV1.String(), v1alpha1.WorkFinalizer)
+	})
+	return o, err
+}
+
 // byName starts the only field selector that we use.
 const byName = "metadata.name="
 
@@ -92,7 +120,10 @@ type cache = hub.Cache[*object]
 func follow(ctx context.Context, client *hub.Client, wholeFleet bool, sources ...hub.Source[*object]) ([]*cache, error) {
 	var caches, running []*cache
 	for _, source := range sources {
-		source.Decode = decode
+		source.Decode = decodeInFull
+		if wholeFleet {
+			source.Decode = decode
+		}
 		// A list of the whole fleet is only shown, and costs the hub several times as much from etcd.
 		source.MayLag = wholeFleet
 		cache := hub.NewCache(client, source)

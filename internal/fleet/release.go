@@ -32,16 +32,17 @@ type Release struct {
 type holder struct {
 	kind, finalizer string
 	cache           *cache
+	ours            func(*object) bool
 }
 
 func (h holder) held() []*object {
-	held := slices.DeleteFunc(h.cache.All(), func(o *object) bool { return !slices.Contains(o.Finalizers, h.finalizer) })
+	held := slices.DeleteFunc(h.cache.All(), func(o *object) bool { return !h.ours(o) })
 	return sortedByName(held)
 }
 
 // PlanRelease changes nothing. Do must be called before ctx ends.
 func PlanRelease(ctx context.Context, client *hub.Client, name string) (*Release, error) {
-	cluster, err := getCluster(ctx, client, name)
+	cluster, err := findCluster(ctx, client, name)
 	if err != nil {
 		return nil, err
 	}
@@ -52,12 +53,15 @@ func PlanRelease(ctx context.Context, client *hub.Client, name string) (*Release
 	if err != nil {
 		return nil, err
 	}
+	holdsWork := func(o *object) bool { return heldByBridge(cluster, o) }
+	holdsCluster := func(o *object) bool { return slices.Contains(o.Finalizers, v1alpha1.ReferencesFinalizer) }
 	r := &Release{client: client, name: name, cluster: cluster, holders: []holder{
-		{hub.Works.Kind, v1alpha1.WorkFinalizer, caches[0]},
-		{hub.References.Kind, v1alpha1.WorkFinalizer, caches[1]},
-		{hub.Clusters.Kind, v1alpha1.ReferencesFinalizer, caches[2]},
+		{hub.Works.Kind, v1alpha1.WorkFinalizer, caches[0], holdsWork},
+		{hub.References.Kind, v1alpha1.WorkFinalizer, caches[1], holdsWork},
+		{hub.Clusters.Kind, v1alpha1.ReferencesFinalizer, caches[2], holdsCluster},
 	}}
-	if cluster != nil && cluster.Spec.HubAcceptsClient {
+	// An unlabelled cluster is not served anyway, and may be a klusterlet's by now.
+	if cluster != nil && !cluster.unlabelled() && cluster.Spec.HubAcceptsClient {
 		r.Connected = cluster.condition(v1alpha1.ConditionConnected).Status == metav1.ConditionTrue
 		r.Steps = append(r.Steps, "un-accept ManagedCluster "+name+", so that the bridge stops serving it")
 	}
@@ -72,6 +76,9 @@ func PlanRelease(ctx context.Context, client *hub.Client, name string) (*Release
 	}
 	if cluster == nil && len(r.Steps) == 0 {
 		return nil, errNoCluster(name)
+	}
+	if cluster.unlabelled() && len(r.Steps) == 0 {
+		return nil, fmt.Errorf("%w, and no finalizer there is the bridge's", errUnlabelled(name))
 	}
 	return r, nil
 }
@@ -98,12 +105,17 @@ func (r *Release) Do(ctx context.Context) error {
 
 func (r *Release) unaccept(ctx context.Context) error {
 	return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
-		cluster, err := getCluster(ctx, r.client, r.name)
+		cluster, err := findCluster(ctx, r.client, r.name)
 		if err != nil || cluster == nil {
 			return err
 		}
 		if r.cluster == nil || cluster.UID != r.cluster.UID {
 			return fmt.Errorf("a new cluster %s was created meanwhile: run the command again if you mean that one", r.name)
+		}
+		if cluster.unlabelled() != r.cluster.unlabelled() {
+			return fmt.Errorf("the label %s of the cluster %s changed meanwhile: run the command again", v1alpha1.SourceLabel, r.name)
+		} else if cluster.unlabelled() {
+			return nil
 		}
 		return setAccepted(ctx, r.client, cluster, false)
 	})
@@ -114,7 +126,7 @@ func (r *Release) dropFinalizers(ctx context.Context) (dropped bool, err error) 
 		for _, o := range holder.held() {
 			dropped = true
 			err := holder.cache.Apply(ctx, o.Namespace, o.Name, func(current *object) *hub.Write[*object] {
-				if current == nil || !slices.Contains(current.Finalizers, holder.finalizer) {
+				if current == nil || !holder.ours(current) {
 					return nil
 				}
 				return hub.SetFinalizers(current, handlers.Without(current.Finalizers, holder.finalizer))

@@ -16,9 +16,10 @@ import (
 
 // A Report is the state of the fleet at one moment. Its text is safe to print.
 type Report struct {
-	Clusters  []Cluster `json:"clusters"`
-	Templates []Rollout `json:"templates"`
-	Works     []Work    `json:"works,omitempty"` // in a report on one cluster
+	Clusters  []Cluster        `json:"clusters"`
+	Templates []Rollout        `json:"templates"`
+	Works     []Work           `json:"works,omitempty"`  // in a report on one cluster
+	Strays    []v1alpha1.Stray `json:"strays,omitempty"` // likewise
 }
 
 // A Cluster is one edge.
@@ -29,6 +30,8 @@ type Cluster struct {
 	Connected metav1.ConditionStatus `json:"connected"`
 	LastSeen  time.Time              `json:"lastSeen,omitzero"`
 	Counts
+	Strays  int    `json:"strays"` // works that only the edge has
+	Problem string `json:"problem,omitempty"`
 }
 
 // A Rollout is the references to one template.
@@ -36,7 +39,7 @@ type Rollout struct {
 	Name     string `json:"name"`     // with its namespace
 	Revision int64  `json:"revision"` // 0 if the template does not exist
 	Counts
-	Problem string `json:"problem,omitempty"` // why its cluster selector has no effect
+	Problem string `json:"problem,omitempty"` // why its references do not follow its selector, or what its delete waits for
 }
 
 // Counts are of works by their State.
@@ -81,7 +84,7 @@ type View struct {
 func Watch(ctx context.Context, client *hub.Client, cluster, source string) (*View, error) {
 	clusters := labelled(source)
 	if cluster != "" {
-		if _, err := getCluster(ctx, client, cluster); err != nil {
+		if _, err := findCluster(ctx, client, cluster); err != nil {
 			return nil, err
 		}
 		clusters = hub.Source[*object]{Resource: hub.Clusters, FieldSelector: byName + cluster}
@@ -131,9 +134,12 @@ func (v *View) Report(now time.Time) Report {
 	report := Report{Clusters: []Cluster{}, Templates: []Rollout{}}
 	rollouts := map[string]*Rollout{}
 	for _, template := range v.templates.All() {
-		if fannedOut := template.condition(v1alpha1.ConditionFannedOut); v.only == "" && fannedOut.Status == metav1.ConditionFalse {
+		if v.only != "" { // it sees too few references to speak for a template
+			break
+		}
+		if problem := templateProblem(template, v.references); problem != "" {
 			name := template.Namespace + "/" + template.Name
-			rollouts[name] = &Rollout{Name: name, Revision: template.Generation, Problem: printable(fannedOut.Message)}
+			rollouts[name] = &Rollout{Name: name, Revision: template.Generation, Problem: problem}
 		}
 	}
 	for _, cluster := range clusters {
@@ -158,8 +164,13 @@ func (v *View) Report(now time.Time) Report {
 				rollouts[name].add(state)
 			}
 			if v.only != "" {
-				report.Works = append(report.Works, Work{work.Name, name, state, printable(reason)})
+				report.Works = append(report.Works, Work{work.Name, name, state, reason})
 			}
+		}
+		strays, _ := cluster.strays() // clusterProblem has the error
+		row.Strays, row.Problem = len(strays), clusterProblem(cluster, row.Counts)
+		if v.only != "" {
+			report.Strays = printableStrays(strays)
 		}
 		report.Clusters = append(report.Clusters, row)
 	}

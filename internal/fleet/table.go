@@ -21,12 +21,12 @@ func (c Counts) cells() string {
 
 // Table lays the report out as kubectl would.
 func (r Report) Table(now time.Time) []byte {
-	if len(r.Clusters) == 0 {
+	if len(r.Clusters)+len(r.Templates) == 0 {
 		return []byte("No clusters found. Add one with bridge enroll.\n")
 	}
 	var out bytes.Buffer
 	table := tabwriter.NewWriter(&out, 0, 0, 3, ' ', 0)
-	fmt.Fprintln(table, "CLUSTER\tSOURCE\tACCEPTED\tCONNECTED\tLAST SEEN\t"+countsHeader)
+	fmt.Fprintln(table, "CLUSTER\tSOURCE\tACCEPTED\tCONNECTED\tLAST SEEN\t"+countsHeader+"\tSTRAYS\tPROBLEM")
 	for _, c := range r.Clusters {
 		accepted, seen := "False", "-"
 		if c.Accepted {
@@ -35,7 +35,7 @@ func (r Report) Table(now time.Time) []byte {
 		if !c.LastSeen.IsZero() {
 			seen = duration.HumanDuration(max(now.Sub(c.LastSeen), 0)) + " ago"
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", c.Name, cmp.Or(c.Source, "-"), accepted, c.Connected, seen, c.cells())
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%d\t%s\n", c.Name, cmp.Or(c.Source, "-"), accepted, c.Connected, seen, c.cells(), c.Strays, cmp.Or(c.Problem, "-"))
 	}
 	if len(r.Works) > 0 {
 		fmt.Fprintln(table, "\nWORK\tTEMPLATE\tSTATE\tWHY")
@@ -51,6 +51,13 @@ func (r Report) Table(now time.Time) []byte {
 			}
 			fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", t.Name, revision, t.cells(), cmp.Or(t.Problem, "-"))
 		}
+	}
+	if len(r.Strays) > 0 {
+		fmt.Fprintln(table, "\nSTRAY\tUID")
+		for _, stray := range r.Strays {
+			fmt.Fprintf(table, "%s\t%s\n", cmp.Or(stray.Name, "-"), stray.UID)
+		}
+		fmt.Fprintf(table, "The edge has these works and the hub does not. Create them on the hub again, or delete them with bridge prune %s.\n", r.Clusters[0].Name)
 	}
 	_ = table.Flush() // a buffer takes everything
 	return out.Bytes()

@@ -3,7 +3,6 @@ package fleet
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -20,13 +19,27 @@ type State string
 const (
 	Applied  State = "Applied"  // the edge has applied the current version
 	Behind   State = "Behind"   // it has yet to
-	Failed   State = "Failed"   // the bridge cannot send it, or the edge cannot apply it
+	Failed   State = "Failed"   // the bridge cannot send it, the edge cannot apply it, or the hub refuses its status
 	Deleting State = "Deleting" // it waits for the edge to confirm the delete
 	Stuck    State = "Stuck"    // and has done so for over handlers.StuckAfter
 )
 
 // judge gives the state of a work, or of a reference and its template, and the reason for it.
+// Each reason is a fact that the hub holds, and is safe to print.
 func judge(cluster, work, template *object, now time.Time) (State, string) {
+	state, reason := progress(cluster, work, template, now)
+	stored := work.complaint(v1alpha1.ConditionStatusStored)
+	if stored == "" {
+		return state, printable(reason)
+	}
+	// What the hub holds is then older than what the edge said, and waiting will not help.
+	if work.condition(v1alpha1.ConditionStatusStored).Reason == v1alpha1.ReasonStatusRefused && !work.terminating() {
+		state = Failed
+	}
+	return state, together(printable(reason), printable("the hub did not store its whole status: "+stored))
+}
+
+func progress(cluster, work, template *object, now time.Time) (State, string) {
 	applied, delivered := work.condition(workv1.WorkApplied), work.condition(v1alpha1.ConditionDelivered)
 	has, wanted, unit := applied.ObservedGeneration, work.Generation, "generation"
 	if work.Spec.WorkReference.Name != "" {
@@ -38,7 +51,7 @@ func judge(cluster, work, template *object, now time.Time) (State, string) {
 			}
 		}
 	}
-	held := slices.Contains(work.Finalizers, v1alpha1.WorkFinalizer)
+	held := heldByBridge(cluster, work)
 	var refusal string
 	if delivered.Status == metav1.ConditionFalse {
 		refusal = "not sent: " + delivered.Reason + ": " + delivered.Message
@@ -51,9 +64,9 @@ func judge(cluster, work, template *object, now time.Time) (State, string) {
 			state = Stuck
 		}
 		if !held {
-			return state, fmt.Sprintf("the bridge is done, and it waits for the finalizers %v", work.Finalizers)
+			return state, fmt.Sprintf("the bridge does not hold it, and it waits for the finalizers %v", work.Finalizers)
 		}
-		return state, cmp.Or(obstacle(cluster), refusal, "the edge has not confirmed the delete")
+		return state, cmp.Or(together(obstacle(cluster), refusal), "the edge has not confirmed the delete")
 	case delivered.Reason == v1alpha1.ReasonWaitingForPredecessor:
 		return Behind, refusal
 	case refusal != "":
@@ -67,24 +80,33 @@ func judge(cluster, work, template *object, now time.Time) (State, string) {
 		return Applied, ""
 	case wanted < 0:
 		return Failed, "its template " + work.Spec.WorkReference.String() + " does not exist"
-	case !held && cluster.Spec.HubAcceptsClient:
-		return Behind, "no bridge has picked it up: is one running with --source-id " + cluster.source() + "?"
+	case !held:
+		return Behind, cmp.Or(unserved(cluster), "it is not sent, because no bridge of the source "+cluster.source()+" has stored its finalizer on it")
 	case has == 0:
-		return Behind, cmp.Or(obstacle(cluster), "the edge has not reported on it: is its work agent running?")
+		return Behind, cmp.Or(obstacle(cluster), "the hub has no status from the edge for it")
 	default:
-		return Behind, fmt.Sprintf("the edge has applied %s %d of %d: %s", unit, has, wanted, cmp.Or(obstacle(cluster), "waiting for its work agent"))
+		return Behind, fmt.Sprintf("the edge has applied %s %d of %d: %s", unit, has, wanted, cmp.Or(obstacle(cluster), "the hub has no newer status"))
 	}
 }
 
 // obstacle says what holds up all of a cluster's works, if anything does.
 func obstacle(cluster *object) string {
+	var offline string
+	if cluster.condition(v1alpha1.ConditionConnected).Status == metav1.ConditionFalse {
+		offline = "the cluster is offline"
+	}
+	return cmp.Or(unserved(cluster), together(offline, cluster.complaint(v1alpha1.ConditionWithinLimits)))
+}
+
+// unserved says why no bridge serves a cluster, if none does.
+func unserved(cluster *object) string {
 	switch {
 	case cluster.UID == "":
 		return "the cluster no longer exists: bridge release " + cluster.Name
+	case cluster.unlabelled():
+		return "no bridge serves the cluster, which lacks the label " + v1alpha1.SourceLabel + ": label it, or drop the bridge's finalizers with bridge release " + cluster.Name
 	case !cluster.Spec.HubAcceptsClient:
 		return "the cluster is not accepted: bridge accept " + cluster.Name
-	case cluster.condition(v1alpha1.ConditionConnected).Status == metav1.ConditionFalse:
-		return "the cluster is offline"
 	}
 	return ""
 }

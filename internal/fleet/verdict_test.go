@@ -24,9 +24,12 @@ func parse(t *testing.T, format string, args ...any) *object {
 
 func TestEachWorkGetsAStateAndAReason(t *testing.T) {
 	const (
-		online     = `{"metadata":{"name":"e","uid":"1"},"spec":{"hubAcceptsClient":true}}`
-		offline    = `{"metadata":{"name":"e","uid":"1"},"spec":{"hubAcceptsClient":true},"status":{"conditions":[{"type":"BridgeConnected","status":"False"}]}}`
-		unaccepted = `{"metadata":{"name":"e","uid":"1"}}`
+		named      = `{"metadata":{"name":"e","uid":"1","labels":{"` + v1alpha1.SourceLabel + `":"hub"}}`
+		online     = named + `,"spec":{"hubAcceptsClient":true}}`
+		offline    = named + `,"spec":{"hubAcceptsClient":true},"status":{"conditions":[{"type":"BridgeConnected","status":"False"}]}}`
+		overfull   = named + `,"spec":{"hubAcceptsClient":true},"status":{"conditions":[{"type":"BridgeWithinLimits","status":"False","reason":"TooManyWorks","message":"1800"}]}}`
+		unaccepted = named + `}`
+		unlabelled = `{"metadata":{"name":"e","uid":"1"},"spec":{"hubAcceptsClient":true}}`
 		gone       = `{"metadata":{"name":"e"}}`
 
 		held       = `"finalizers":["` + v1alpha1.WorkFinalizer + `"]`
@@ -40,6 +43,9 @@ func TestEachWorkGetsAStateAndAReason(t *testing.T) {
 	}
 	refused := func(reason string) string {
 		return `"conditions":[{"type":"Applied","status":"True","observedGeneration":2},{"type":"Delivered","status":"False","reason":"` + reason + `"}]`
+	}
+	stored := func(reason string, generation int) string {
+		return strings.TrimSuffix(applied("True", generation), "]") + `,{"type":"StatusStored","status":"False","reason":"` + reason + `","message":"why"}]`
 	}
 	bound := func(uid string, revision int) string {
 		return fmt.Sprintf(`%s,"binding":{"uid":%q},"templateGeneration":%d`, applied("True", 40), uid, revision)
@@ -55,12 +61,18 @@ func TestEachWorkGetsAStateAndAReason(t *testing.T) {
 	}{
 		{"current", offline, held, "", applied("True", 2), nil, Applied, ""},
 		{"old, offline", offline, held, "", applied("True", 1), nil, Behind, "generation 1 of 2: the cluster is offline"},
-		{"an old failure", online, held, "", applied("False", 1), nil, Behind, "waiting for its work agent"},
-		{"never reported", online, held, "", "", nil, Behind, "is its work agent running?"},
-		{"no bridge", online, `"finalizers":[]`, "", "", nil, Behind, "no bridge has picked it up"},
+		{"an old failure", online, held, "", applied("False", 1), nil, Behind, "the hub has no newer status"},
+		{"never reported", online, held, "", "", nil, Behind, "the hub has no status"},
+		{"no bridge", online, `"finalizers":[]`, "", "", nil, Behind, "no bridge of the source hub has stored its finalizer"},
 		{"not accepted", unaccepted, `"finalizers":[]`, "", "", nil, Behind, "bridge accept e"},
 		{"failed on the edge", online, held, "", applied("False", 2) + manifest, nil, Failed, "Job j: forbidden"},
 		{"refused", online, held, "", refused("TooLarge"), nil, Failed, "TooLarge"},
+		{"a refused finalizer", online, `"finalizers":[]`, "", refused("FinalizerRefused"), nil, Failed, "FinalizerRefused"},
+		{"a refused status", online, held, "", stored("StatusRefused", 1), nil, Failed, "StatusRefused: why"},
+		{"part of a status", online, held, "", stored("PartlyStored", 2), nil, Applied, "PartlyStored: why"},
+		{"deleting, with a refused status", online, held + justNow, "", stored("StatusRefused", 1), nil, Deleting, "StatusRefused: why"},
+		{"too many works", overfull, held, "", "", nil, Behind, "TooManyWorks: 1800"},
+		{"no label", unlabelled, held, "", "", nil, Behind, "lacks the label"},
 		{"a reused name", online, held, "", refused("WaitingForPredecessor"), nil, Behind, "WaitingForPredecessor"},
 		{"deleting", online, held + justNow, "", applied("True", 2), nil, Deleting, "has not confirmed"},
 		{"stuck", offline, held + longAgo, "", "", nil, Stuck, "offline"},
@@ -68,7 +80,7 @@ func TestEachWorkGetsAStateAndAReason(t *testing.T) {
 		{"held by another", online, `"finalizers":["a/b"]` + longAgo, "", "", nil, Stuck, "[a/b]"},
 		{"a current reference", online, held, toTemplate, bound("t1", 7), template, Applied, ""},
 		{"an old revision", online, held, toTemplate, bound("t1", 6), template, Behind, "template revision 6 of 7"},
-		{"the same revision of an earlier template", online, held, toTemplate, bound("t0", 7), template, Behind, "has not reported"},
+		{"the same revision of an earlier template", online, held, toTemplate, bound("t0", 7), template, Behind, "the hub has no status"},
 		{"no template", online, held, toTemplate, bound("t1", 7), nil, Failed, "t/web does not exist"},
 	} {
 		t.Run(c.name, func(t *testing.T) {

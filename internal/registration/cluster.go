@@ -128,6 +128,7 @@ func (s *Service) writeClusterStatus(ctx context.Context, name string, report *c
 		}
 		wanted := *cluster
 		wanted.Status.Conditions = handlers.WithConditions(cluster.Status.Conditions, time.Now(), s.judge(cluster)...)
+		wanted.Status.Conditions = s.withNameVerdict(name, wanted.Status.Conditions)
 		if report == nil && slices.Equal(wanted.Status.Conditions, cluster.Status.Conditions) {
 			return nil, nil // the usual outcome, and far cheaper than comparing whole clusters
 		}

@@ -2,12 +2,17 @@ package registration
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 
+	"github.com/ocm-mqtt-bridge/bridge/internal/clustername"
 	"github.com/ocm-mqtt-bridge/bridge/internal/hub"
 	"github.com/ocm-mqtt-bridge/bridge/internal/queue"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
@@ -86,11 +91,23 @@ func (s *Service) receiveJoin(event *wire.Event) error {
 	return err
 }
 
-func (s *Service) queueJoin(event *wire.Event, request *clusterv1.ManagedCluster) error {
-	if event.Cluster == s.config.ProfileNamespace {
-		return fmt.Errorf("%w: %s is the namespace of the hub's ClusterProfiles", wire.ErrForbidden, event.Cluster)
+func (s *Service) bridgeNamespaces() []string {
+	return append([]string{s.config.ProfileNamespace}, s.config.OtherNamespaces...)
+}
+
+// withNameVerdict marks a cluster that was made, by hand or by a command, with a name that no join would get.
+func (s *Service) withNameVerdict(name string, conditions []metav1.Condition) []metav1.Condition {
+	if err := handlers.CheckClusterName(name, s.bridgeNamespaces()...); err != nil {
+		return handlers.WithConditions(conditions, time.Now(), metav1.Condition{
+			Type: handlers.ConditionNameAllowed, Status: metav1.ConditionFalse, Reason: "ReservedNamespace", Message: err.Error(),
+		})
 	}
-	pending, err := handlers.JoinCluster(event.Cluster, s.config.Source, request)
+	meta.RemoveStatusCondition(&conditions, handlers.ConditionNameAllowed)
+	return conditions
+}
+
+func (s *Service) queueJoin(event *wire.Event, request *clusterv1.ManagedCluster) error {
+	pending, err := handlers.JoinCluster(event.Cluster, s.config.Source, request, s.bridgeNamespaces()...)
 	if err == nil {
 		err = s.waiting.reserve(event.Cluster)
 	}
@@ -102,8 +119,16 @@ func (s *Service) queueJoin(event *wire.Event, request *clusterv1.ManagedCluster
 
 func (s *Service) join(ctx context.Context, request *clusterRequest) error {
 	name := request.event.Cluster
-	err := create(ctx, s.config.Clusters, request.object)
+	var err error
+	if s.config.Clusters.Get("", name) == nil {
+		err = clustername.CheckNamespace(ctx, s.config.Client, s.namespaces.Get("", name))
+	}
+	if err == nil {
+		err = create(ctx, s.config.Clusters, request.object)
+	}
 	switch {
+	case errors.Is(err, clustername.ErrTaken):
+		err = fmt.Errorf("%w: %w", wire.ErrForbidden, err)
 	case err == nil && s.ours(name) != nil:
 		s.config.Log.Info("a cluster asks to join", "cluster", name)
 	case err == nil:

@@ -32,6 +32,7 @@ type Config struct {
 	Client             *hub.Client
 	Clusters           *hub.Cache[*clusterv1.ManagedCluster] // synced, and run by the caller
 	ProfileNamespace   string
+	OtherNamespaces    []string     // the bridge's own and those of templates, whose names no cluster can have
 	MaxPendingClusters int          // join requests are refused while this many clusters wait for acceptance
 	Fence              func() error // optional; an error stops a publish
 	Metrics            *metrics.Metrics

@@ -36,6 +36,8 @@ const (
 // hubConditions are set by the bridge or by OCM's hub controllers.
 var hubConditions = []string{
 	v1alpha1.ConditionConnected,
+	v1alpha1.ConditionWithinLimits,
+	ConditionNameAllowed,
 	clusterv1.ManagedClusterConditionHubAccepted,
 	clusterv1.ManagedClusterConditionHubDenied,
 	clusterv1.ManagedClusterConditionClockSynced,
@@ -44,10 +46,9 @@ var hubConditions = []string{
 }
 
 // JoinCluster returns the pending cluster that a join request makes.
-func JoinCluster(name, source string, request *clusterv1.ManagedCluster) (*clusterv1.ManagedCluster, error) {
-	// A cluster's name is its namespace, which OCM deletes with it.
-	if slices.Contains([]string{"default", "kube-system", "kube-public", "kube-node-lease"}, name) || strings.HasPrefix(name, "open-cluster-management") {
-		return nil, fmt.Errorf("%w: %s is the name of a system namespace", wire.ErrForbidden, name)
+func JoinCluster(name, source string, request *clusterv1.ManagedCluster, bridgeNamespaces ...string) (*clusterv1.ManagedCluster, error) {
+	if err := CheckClusterName(name, bridgeNamespaces...); err != nil {
+		return nil, fmt.Errorf("%w: %w", wire.ErrForbidden, err)
 	}
 	return UpdateCluster(&clusterv1.ManagedCluster{
 		TypeMeta:   metav1.TypeMeta{APIVersion: clusterv1.GroupVersion.String(), Kind: "ManagedCluster"},

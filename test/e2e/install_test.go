@@ -102,7 +102,7 @@ func TestEnrollingAgainRenewsOnlyTheCertificate(t *testing.T) {
 	f.succeed("certs", "--pki", dir)
 	must(t, expect(!accepted(), "renewing the fleet accepted a cluster"))
 	f.operate("enroll", name, "--pki", dir)
-	must(t, expect(accepted() && read("tls.key") == key, "the cluster is not accepted, or its key changed"))
+	must(t, expect(!accepted() && read("tls.key") == key, "the cluster was accepted, or its key changed"))
 	for i, line := range strings.Split(read("edge.yaml"), "\n") {
 		if changed := line != before[i]; changed != strings.HasPrefix(line, "  tls.crt:") {
 			t.Errorf("changed is %v for the line %.60q", changed, line)
@@ -127,6 +127,7 @@ func TestEnrollRefusesWhatCannotWorkAndLeavesNothingBehind(t *testing.T) {
 		{name, "--broker=mqtt://mqtt.example.com", "mqtts://HOST:PORT"},
 		{name, "--broker=mqtts://mqtt.example.com:99999", "SCHEME://HOST:PORT"},
 		{name, "--broker=mqtts://unknown.example.com", "bridge certs --host unknown.example.com"},
+		{name, "--work-role=a/b", "--work-role"},
 		{name, "--source-id=A", "--source-id"},
 		{name, "--lifetime=-1h", "--lifetime"},
 		{name, "--pki=" + t.TempDir(), "make a CA with bridge certs"},
