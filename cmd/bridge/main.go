@@ -32,7 +32,7 @@ func rootCommand() *cobra.Command {
 		return fmt.Errorf("%w: see %s --help", err, command.CommandPath())
 	})
 	root.AddCommand(runCommand(), agentCommand())
-	root.AddCommand(certsCommand(), enrollCommand(), prepareEdgeCommand(), statusCommand(), acceptCommand(), releaseCommand(), pruneCommand(), doctorCommand(), versionCommand())
+	root.AddCommand(certsCommand(), enrollCommand(), prepareEdgeCommand(), statusCommand(), acceptCommand(), releaseCommand(), pruneCommand(), rolloutCommand(), doctorCommand(), versionCommand())
 	useInstalledName(root)
 	return root
 }
