@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"github.com/go-json-experiment/json"
+	"golang.org/x/sync/singleflight"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -26,17 +27,18 @@ type Client struct {
 	// Fence, if set before the first write, is asked before each. An error stops it.
 	Fence func() error
 
-	rest     *rest.RESTClient
-	throttle *throttle
-	metrics  *metrics.Metrics
-	log      *slog.Logger
+	rest    *rest.RESTClient
+	lanes   lanes
+	probes  singleflight.Group
+	metrics *metrics.Metrics
+	log     *slog.Logger
 }
 
 // NewClient returns a client that limits its concurrent writes by how the hub copes, not by a fixed rate.
 func NewClient(config *rest.Config, m *metrics.Metrics, log *slog.Logger) (*Client, error) {
 	scheme := runtime.NewScheme()
 	metav1.AddToGroupVersion(scheme, schema.GroupVersion{Version: "v1"})
-	c := &Client{throttle: newThrottle(), metrics: m, log: log}
+	c := &Client{lanes: lanes{newLane(), newLane(), newLane()}, metrics: m, log: log}
 
 	config = rest.CopyConfig(config)
 	config.QPS = -1
@@ -44,13 +46,13 @@ func NewClient(config *rest.Config, m *metrics.Metrics, log *slog.Logger) (*Clie
 	config.WarningHandlerWithContext = rest.NoWarnings{} // about API versions, which a user cannot change; one comes with every reply
 	config.DisableCompression = true                     // the hub's CPU is the limit, not the link to it
 	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return throttled{next, c.throttle} })
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return timed{next, c.responsive} })
 	var err error
 	if c.rest, err = rest.UnversionedRESTClientFor(config); err != nil {
 		return nil, err
 	}
-	m.Observe("hub_write_concurrency", "Concurrent hub writes allowed now. It falls when the hub is slow or says 429.", nil,
-		func() float64 { return float64(c.throttle.current()) })
+	m.Observe("hub_write_concurrency", "Concurrent hub writes allowed now, besides those for leases and clusters. It falls when the hub is slow or says 429.", nil,
+		func() float64 { return float64(c.lanes.bulk.current()) })
 	return c, nil
 }
 

@@ -167,10 +167,11 @@ func (c *Client) send(ctx context.Context, r Resource, namespace, name string, v
 		request.SetHeader("Accept", "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json")
 	}
 
-	if err := c.throttle.acquire(ctx); err != nil {
+	ctx, leave, err := c.lanes.of(r).enter(ctx, target{r.Resource, namespace, name, verb})
+	if err != nil {
 		return nil, err
 	}
-	defer c.throttle.release()
+	defer leave()
 	if c.Fence != nil {
 		if err := c.Fence(); err != nil {
 			return nil, err
@@ -188,9 +189,9 @@ func (c *Client) send(ctx context.Context, r Resource, namespace, name string, v
 		outcome = "ok"
 	case apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err):
 		outcome = "conflict"
-	case apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || apierrors.IsRequestEntityTooLargeError(err):
+	case apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || isTooLarge(err):
 		outcome, err = "invalid", queue.Permanent(err)
-	case apierrors.IsForbidden(err):
+	case apierrors.IsForbidden(err) && !IsDenied(err):
 		err = fmt.Errorf("%w (bridge doctor lists the permissions that are missing)", err)
 	}
 	c.metrics.HubWrites.WithLabelValues(r.Resource, string(verb), outcome).Inc()

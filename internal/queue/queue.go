@@ -34,6 +34,7 @@ type Queue struct {
 	turns   *roundRobin
 	failing failures
 	active  atomic.Int32
+	aside   atomic.Int32 // of active, those that have stepped aside
 	retries prometheus.Counter
 	log     *slog.Logger
 }
@@ -68,30 +69,64 @@ func (q *Queue) AddAfter(key Key, delay time.Duration) { q.keys.AddAfter(key, de
 // Load returns the number of keys that wait or are being handled.
 func (q *Queue) Load() int { return q.turns.waiting() + int(q.active.Load()) }
 
+// Backlog is Load without the keys that have stepped aside, which delay no other.
+func (q *Queue) Backlog() int { return q.Load() - int(q.aside.Load()) }
+
 // Run handles keys until ctx ends. A key whose handler fails is retried with
 // backoff, unless the error is Permanent.
 func (q *Queue) Run(ctx context.Context, workers int, handle func(context.Context, Key) error) {
 	var group sync.WaitGroup
-	for range workers {
-		group.Go(func() {
-			for {
-				key, shutDown := q.keys.Get()
-				if shutDown || ctx.Err() != nil {
-					return
-				}
-				q.active.Add(1)
-				if err := handle(ctx, key); ctx.Err() == nil {
-					q.settle(key, err)
-				}
-				q.keys.Done(key)
-				q.turns.done(key)
-				q.active.Add(-1)
+	var work func()
+	work = func() {
+		for {
+			key, shutDown := q.keys.Get()
+			if shutDown || ctx.Err() != nil || !q.serve(ctx, key, handle, func() { group.Go(work) }) {
+				return
 			}
-		})
+		}
+	}
+	for range workers {
+		group.Go(work)
 	}
 	<-ctx.Done()
 	q.keys.ShutDown()
 	group.Wait()
+}
+
+// serve handles one key. It returns false if the handler stepped aside, and replace has started another worker.
+func (q *Queue) serve(ctx context.Context, key Key, handle func(context.Context, Key) error, replace func()) (stayed bool) {
+	var place sync.Once // given up by whichever comes first, stepping aside or finishing
+	stepAside := func() {
+		place.Do(func() {
+			q.aside.Add(1)
+			q.turns.done(key)
+			replace()
+		})
+	}
+	q.active.Add(1)
+	defer q.active.Add(-1)
+	if err := handle(context.WithValue(ctx, stepAsideKey{}, stepAside), key); ctx.Err() == nil {
+		q.settle(key, err)
+	}
+	q.keys.Done(key)
+	place.Do(func() {
+		q.turns.done(key)
+		stayed = true
+	})
+	if !stayed {
+		q.aside.Add(-1)
+	}
+	return stayed
+}
+
+type stepAsideKey struct{}
+
+// StepAside says that the handler which was given ctx has a long wait ahead. It keeps its key,
+// but no longer counts against the workers or its cluster's share. Outside a handler it does nothing.
+func StepAside(ctx context.Context) {
+	if stepAside, inHandler := ctx.Value(stepAsideKey{}).(func()); inHandler {
+		stepAside()
+	}
 }
 
 func (q *Queue) settle(key Key, err error) {

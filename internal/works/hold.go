@@ -78,7 +78,7 @@ func (s *Service) holdBack(key queue.Key, status *pendingStatus) bool {
 }
 
 func (s *Service) holdFor(key queue.Key, status *pendingStatus) time.Duration {
-	if status == nil || s.pending.Len() <= 1 && s.writes.Load() <= 1 || s.draining.Load() {
+	if status == nil || s.pending.Len() <= 1 && s.writes.Backlog() <= 1 || s.draining.Load() {
 		return 0
 	}
 	if replaced := status.waitsSince.Before(status.receivedAt); !status.Partial && !replaced && !s.pending.Crowded(key) {
