@@ -11,8 +11,15 @@ import (
 
 // Limits on what an edge may send.
 const (
-	MaxEventBytes = 1 << 20 // the whole MQTT packet
-	MaxNesting    = 32      // levels of JSON objects and arrays
+	MaxEventBytes    = 1 << 20 // the whole MQTT packet
+	MaxNesting       = 32      // levels of JSON objects and arrays
+	MaxAttributes    = 64      // user properties, and fields at the top level of a JSON text
+	MaxMetadataBytes = 65535   // the most that binary mode can carry
+
+	// A JSON text may hold FreeListEntries in all of its lists, and one more for each BytesPerListEntry
+	// of its size. The smallest entry of a real status or resync request has over 50 bytes.
+	FreeListEntries   = 1000
+	BytesPerListEntry = 40
 )
 
 // A Fault is a class of bad event. Its text is a metric label.
@@ -33,8 +40,6 @@ const (
 	ErrForbidden    Fault = "forbidden" // it asks for something that an edge may not do
 )
 
-var errTooDeep = fmt.Errorf("%w: the limit is %d levels of JSON", ErrTooDeep, MaxNesting)
-
 // FaultOf returns the class of err. An error without one counts as malformed input.
 func FaultOf(err error) Fault {
 	if fault, ok := errors.AsType[Fault](err); ok {
@@ -48,43 +53,35 @@ func DecodeFromEdge(cluster string, message *paho.Publish) (*Event, error) {
 	if size := PacketSize(message); size > MaxEventBytes {
 		return nil, fmt.Errorf("%w: %d bytes, and the limit is %d", ErrOversize, size, MaxEventBytes)
 	}
-	if nestsDeeperThan(message.Payload, MaxNesting) {
-		return nil, errTooDeep
+	if message.Properties != nil {
+		if err := checkAttributes(len(message.Properties.User)); err != nil {
+			return nil, err
+		}
+	}
+	if err := checkShape(message.Payload); err != nil {
+		return nil, err
 	}
 	e, err := Decode(message)
 	if err != nil {
 		return nil, err
 	}
 	// In structured mode the data may have been hidden in base64.
-	if len(e.Payload) != len(message.Payload) && nestsDeeperThan(e.Payload, MaxNesting) {
-		return nil, errTooDeep
+	if len(e.Payload) != len(message.Payload) {
+		if err := checkShape(e.Payload); err != nil {
+			return nil, err
+		}
+	}
+	if len(e.Metadata) > MaxMetadataBytes {
+		return nil, fmt.Errorf("%w: %d bytes of metadata, and the limit is %d", ErrOversize, len(e.Metadata), MaxMetadataBytes)
+	}
+	if err := checkShape([]byte(e.Metadata)); err != nil {
+		return nil, fmt.Errorf("metadata: %w", err)
 	}
 	if e.Cluster != "" && e.Cluster != cluster {
 		return nil, fmt.Errorf("%w: clustername is %.80q", ErrWrongCluster, e.Cluster)
 	}
 	e.Cluster = cluster
 	return e, nil
-}
-
-func nestsDeeperThan(json []byte, limit int) bool {
-	depth := 0
-	for i := 0; i < len(json); i++ {
-		switch json[i] {
-		case '"':
-			for i++; i < len(json) && json[i] != '"'; i++ {
-				if json[i] == '\\' {
-					i++
-				}
-			}
-		case '{', '[':
-			if depth++; depth > limit {
-				return true
-			}
-		case '}', ']':
-			depth--
-		}
-	}
-	return false
 }
 
 // PacketSize returns an upper bound, exact to a few bytes, on the size of message as a PUBLISH packet.
