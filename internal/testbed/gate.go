@@ -1,6 +1,8 @@
 package testbed
 
 import (
+	"bytes"
+	"encoding/json"
 	"io"
 	"log"
 	"net/http"
@@ -11,6 +13,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	certutil "k8s.io/client-go/util/cert"
 )
@@ -19,6 +22,7 @@ import (
 type Gate struct {
 	server  *httptest.Server
 	hook    atomic.Pointer[func(*http.Request) int]
+	webhook atomic.Pointer[func(*http.Request, string) string]
 	stalled sync.Map // by resource, a channel that is closed when its watches may go on
 }
 
@@ -40,7 +44,9 @@ func (h *Hub) StartGate(kubeconfig string) (*Gate, error) {
 	g.server = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		switch code := (*g.hook.Load())(request); code {
 		case 0:
-			proxy.ServeHTTP(w, request)
+			if g.admit(w, request) {
+				proxy.ServeHTTP(w, request)
+			}
 		case http.StatusTooManyRequests:
 			w.Header().Set("Retry-After", "1")
 			fallthrough
@@ -72,6 +78,31 @@ func (g *Gate) Stop() {
 
 // Intercept runs hook before each request. It may block, and fails the request by returning a status code other than 0.
 func (g *Gate) Intercept(hook func(*http.Request) int) { g.hook.Store(&hook) }
+
+// Webhook answers as the hub does for a validating webhook: a write is denied if judge returns words for it.
+func (g *Gate) Webhook(judge func(request *http.Request, body string) (words string)) {
+	g.webhook.Store(&judge)
+}
+
+func (g *Gate) admit(w http.ResponseWriter, request *http.Request) bool {
+	judge := g.webhook.Load()
+	if judge == nil || request.Method == http.MethodGet {
+		return true
+	}
+	body, _ := io.ReadAll(request.Body) // the hub refuses what is cut short
+	request.Body = io.NopCloser(bytes.NewReader(body))
+	words := (*judge)(request, string(body))
+	if words == "" {
+		return true
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(http.StatusForbidden)
+	_ = json.NewEncoder(w).Encode(metav1.Status{ // the client may have gone
+		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Status"}, Status: metav1.StatusFailure, Code: http.StatusForbidden,
+		Message: `admission webhook "gate.example.com" denied the request: ` + words,
+	})
+	return false
+}
 
 // Stall holds back the watch events of a resource, such as "manifestworks", until resume is called.
 func (g *Gate) Stall(resource string) (resume func()) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/hub"
@@ -31,20 +32,11 @@ func (s *Service) store(ctx context.Context, key queue.Key) error {
 		}
 	}
 	for _, cache := range [...]*hub.Cache[*handlers.Work]{s.Caches.Works, s.Caches.References} {
-		var update *handlers.WorkUpdate
-		err := cache.Apply(ctx, key.Cluster, key.Name, func(work *handlers.Work) *hub.Write[*handlers.Work] {
-			update = s.decide(c, work, status)
-			return workWrite(update)
-		})
+		update, err := s.write(ctx, cache, c, key.Name, status)
 		switch {
-		case update == nil:
-		case update.Part == handlers.EdgeStatus && queue.IsPermanent(err):
-			s.link.Refuse(wire.Works, key.Cluster, err)
-			s.pending.Done(key, status)
-			s.writes.Add(key) // our own condition may still be due
-			return nil
 		case err != nil:
 			return errors.New(err.Error()) // never permanent: a webhook that refuses our own write may change its mind
+		case update == nil:
 		case update.Part == handlers.EdgeStatus:
 			s.Metrics.StatusSeconds.Observe(time.Since(status.waitsSince).Seconds())
 		case update.Part == handlers.Finalizers && status != nil:
@@ -56,7 +48,38 @@ func (s *Service) store(ctx context.Context, key queue.Key) error {
 	return nil
 }
 
-func (s *Service) decide(c *cluster, work *handlers.Work, status *pendingStatus) *handlers.WorkUpdate {
+// write makes the next write to one work. If the hub refuses that, it stores what it can, and says why on the work.
+func (s *Service) write(ctx context.Context, cache *hub.Cache[*handlers.Work], c *cluster, name string, status *pendingStatus) (*handlers.WorkUpdate, error) {
+	var refused handlers.HubRefusals
+	var finalizerErr error // returned in the end, so that the finalizer is tried again
+	for {
+		var update *handlers.WorkUpdate
+		err := cache.Apply(ctx, c.name, name, func(work *handlers.Work) *hub.Write[*handlers.Work] {
+			update = s.decide(c, work, status, refused)
+			return workWrite(update)
+		})
+		rejected := queue.IsPermanent(err) || hub.IsDenied(err)
+		switch {
+		case update == nil:
+			return nil, finalizerErr
+		case update.Part == handlers.Finalizers && (rejected || hub.IsWebhookDown(err) || apierrors.IsForbidden(err)):
+			refused.Finalizer, finalizerErr = err.Error(), err
+		case update.Part == handlers.EdgeStatus && rejected:
+			if refused.Extent == handlers.WholeStatus {
+				refused.Status, refused.Final = err.Error(), !hub.IsDenied(err)
+				s.Log.Warn("the hub refused a work's status", "cluster", c.name, "name", name, "error", err)
+			}
+			refused.Extent++
+		default:
+			if rejected { // not even our own condition; the next audit fetches the status again
+				s.pending.Done(queue.Key{Cluster: c.name, Name: name}, status)
+			}
+			return update, errors.Join(finalizerErr, err)
+		}
+	}
+}
+
+func (s *Service) decide(c *cluster, work *handlers.Work, status *pendingStatus, refused handlers.HubRefusals) *handlers.WorkUpdate {
 	if work == nil || s.cluster(c.name) != c {
 		return nil
 	}
@@ -73,10 +96,10 @@ func (s *Service) decide(c *cluster, work *handlers.Work, status *pendingStatus)
 	if status != nil {
 		facts.Report = status.Report
 	}
+	facts.Refused = refused
 	update, err := offer.NextUpdate(facts, metav1.Now())
 	if err != nil {
 		s.link.Refuse(wire.Works, c.name, err)
-		return s.decide(c, work, nil)
 	}
 	return update
 }

@@ -38,7 +38,10 @@ type Work struct {
 type Summary struct {
 	Conditions []metav1.Condition // the edge's
 	Refusal    *metav1.Condition  // ours: Delivered=False
-	Hash       string             // of the edge's part
+	Shortfall  *metav1.Condition  // ours: StatusStored=False
+	// Hash is that of the edge's status as the edge has it. It is empty if the edge should send it again.
+	Hash       string
+	storedHash string // of what the hub has of it
 	Finished   []Finished
 }
 
@@ -122,16 +125,31 @@ func NewWork(metadata metav1.ObjectMeta) *Work {
 	return work
 }
 
-// Summarize reduces a status. It leaves our own condition out of the hash, as the edge never sees it.
+// Summarize reduces a status. It leaves our own conditions out of the hash, as the edge never sees them.
 func Summarize(status workv1.ManifestWorkStatus) Summary {
-	summary := Summary{Refusal: meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionDelivered)}
-	meta.RemoveStatusCondition(&status.Conditions, v1alpha1.ConditionDelivered)
-	summary.Conditions = status.Conditions
+	refusal := meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionDelivered)
+	shortfall := meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionStatusStored)
+	status.Conditions = edgeConditions(status.Conditions)
+	var hash string
 	if len(status.Conditions) > 0 {
-		summary.Hash, _ = wire.StatusHash(status) // an empty hash only makes the edge send the status again
+		hash, _ = wire.StatusHash(status) // an empty hash only makes the edge send the status again
 	}
-	summary.Finished = finishedManifests(status)
+	summary := summarize(status, hash)
+	if summary.Refusal, summary.Shortfall = refusal, shortfall; shortfall != nil {
+		summary.Hash = edgeHash(shortfall)
+	}
 	return summary
+}
+
+func summarize(status workv1.ManifestWorkStatus, hash string) Summary {
+	return Summary{Conditions: status.Conditions, Hash: hash, storedHash: hash, Finished: finishedManifests(status)}
+}
+
+// edgeConditions returns a copy of conditions without those that are ours alone.
+func edgeConditions(conditions []metav1.Condition) []metav1.Condition {
+	return slices.DeleteFunc(slices.Clone(conditions), func(c metav1.Condition) bool {
+		return c.Type == v1alpha1.ConditionDelivered || c.Type == v1alpha1.ConditionStatusStored
+	})
 }
 
 // shows reports whether the edge wrote the status while it held version.

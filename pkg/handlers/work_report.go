@@ -1,7 +1,6 @@
 package handlers
 
 import (
-	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
@@ -48,9 +47,7 @@ func ParseReport(event *wire.Event, source string) (*Report, error) {
 			return nil, fmt.Errorf("metadata: %w", err)
 		}
 	}
-	var status struct {
-		Conditions []metav1.Condition `json:"conditions"`
-	}
+	var status conditionsOnly
 	if err := wire.Unmarshal(event.Payload, &status); err != nil {
 		return nil, fmt.Errorf("payload: %w", err)
 	}
@@ -88,16 +85,21 @@ func ParseReport(event *wire.Event, source string) (*Report, error) {
 	return report, nil
 }
 
-// status parses the whole payload. Only what every other reader of the hub can decode gets through.
+// status parses the whole payload. With an error, it still returns the work's own conditions.
 func (r *Report) status() (workv1.ManifestWorkStatus, error) {
 	var reported wire.BundleStatus
 	err := wire.Unmarshal(r.Payload, &reported)
-	err = cmp.Or(err, checkTimes(reported.Conditions))
-	for _, manifest := range reported.ResourceStatus {
-		err = cmp.Or(err, checkTimes(manifest.Conditions))
+	if err != nil {
+		var readable conditionsOnly
+		_ = wire.Unmarshal(r.Payload, &readable) // ParseReport has done so before
+		reported = wire.BundleStatus{Conditions: readable.Conditions}
 	}
-	meta.RemoveStatusCondition(&reported.Conditions, v1alpha1.ConditionDelivered) // it is ours alone
+	reported.Conditions = edgeConditions(reported.Conditions)
 	return reported.WorkStatus(), err
+}
+
+type conditionsOnly struct {
+	Conditions []metav1.Condition `json:"conditions"`
 }
 
 // plain reports whether text is short, and needs no escaping wherever it goes.

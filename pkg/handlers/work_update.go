@@ -16,7 +16,7 @@ type Part int
 // The parts.
 const (
 	Finalizers Part = iota + 1
-	OwnStatus       // our condition and the binding; the edge's status stays
+	OwnStatus       // our conditions and the binding; the edge's status stays
 	EdgeStatus      // the whole status
 )
 
@@ -34,48 +34,51 @@ type EdgeFacts struct {
 	Report   *Report           // the newest status that is not stored yet
 	Gone     bool              // the edge has confirmed that it does not hold the work
 	Obstacle *metav1.Condition // something else has the work's name there
+	Refused  HubRefusals       // what the hub has said to the last attempts at storing these facts
 }
 
-// NextUpdate returns the next write that the hub needs, or nil. An error means that the report is malformed.
-func (o *Offer) NextUpdate(edge EdgeFacts, now metav1.Time) (*WorkUpdate, error) {
-	want := *o.Work
-	switch {
-	case o.Terminating() && !o.Finalized():
+// NextUpdate returns the next write that the hub needs and has not just refused, or nil.
+// An error means that part of the report is malformed. The update then stores the rest.
+func (o *Offer) NextUpdate(edge EdgeFacts, now metav1.Time) (update *WorkUpdate, malformed error) {
+	if o.Terminating() && !o.Finalized() {
 		return nil, nil
-	case o.Terminating() && edge.Gone:
+	}
+	want := *o.Work
+	refusal := Stamped(cmp.Or(o.Refusal, edge.Obstacle), o.Status.Refusal, o.Generation, now)
+	switch release, claim := o.Terminating() && edge.Gone, !o.Finalized() && o.Refusal == nil; {
+	case (release || claim) && edge.Refused.Finalizer != "":
+		refusal = o.finalizerRefusal(edge.Refused.Finalizer, now)
+	case release:
 		want.Finalizers = Without(o.Finalizers, v1alpha1.WorkFinalizer)
 		return &WorkUpdate{Part: Finalizers, Want: &want}, nil
-	case !o.Finalized() && o.Refusal == nil:
+	case claim:
 		want.Finalizers = With(o.Finalizers, v1alpha1.WorkFinalizer)
 		return &WorkUpdate{Part: Finalizers, Want: &want}, nil
 	}
 
-	want.Binding = o.Binding
-	want.Status.Refusal = Stamped(cmp.Or(o.Refusal, edge.Obstacle), o.Status.Refusal, o.Generation, now)
+	var status *workv1.ManifestWorkStatus
 	if edge.Report != nil && o.Describes(edge.Report) {
-		status, err := edge.Report.status()
-		if err != nil {
-			return nil, err
-		}
-		o.keepComplete(&status)
-		if summary := Summarize(status); summary.Hash != "" && summary.Hash != o.Status.Hash {
-			summary.Refusal = want.Status.Refusal
-			want.Status = summary
-			return &WorkUpdate{Part: EdgeStatus, Want: &want, Manifests: status.ResourceStatus}, nil
-		}
+		want.Status, status, malformed = o.storable(edge.Report, edge.Refused, now)
 	}
-	if want.Binding != o.Work.Binding || want.Status.Refusal != o.Status.Refusal {
-		return &WorkUpdate{Part: OwnStatus, Want: &want}, nil
+	want.Binding, want.Status.Refusal = o.Binding, refusal
+	switch {
+	case status != nil && want.Status.storedHash != o.Status.storedHash:
+		update = &WorkUpdate{Part: EdgeStatus, Want: &want, Manifests: status.ResourceStatus}
+	case want.Binding != o.Work.Binding || refusal != o.Status.Refusal || want.Status.Shortfall != o.Status.Shortfall:
+		update = &WorkUpdate{Part: OwnStatus, Want: &want}
 	}
-	return nil, nil
+	return update, malformed
 }
 
 // AllConditions returns the edge's conditions and ours.
 func (s Summary) AllConditions() []metav1.Condition {
-	if s.Refusal == nil {
-		return s.Conditions
+	all := slices.Clip(s.Conditions)
+	for _, ours := range [...]*metav1.Condition{s.Refusal, s.Shortfall} {
+		if ours != nil {
+			all = append(all, *ours)
+		}
 	}
-	return append(slices.Clip(s.Conditions), *s.Refusal)
+	return all
 }
 
 // Stamped returns the condition to store: stored itself if it already says what want does.

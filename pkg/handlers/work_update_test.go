@@ -51,6 +51,7 @@ func TestTheNextWriteToAWork(t *testing.T) {
 		"nor another source's":             {metadata: finalized, event: foreign},
 		"empty conditions erase nothing":   {metadata: finalized, status: available, event: statusEvent("2", `{"conditions":null}`)},
 		"an edge cannot set Delivered":     {metadata: finalized, event: statusEvent("2", conditionsAt(2, "Applied", "Delivered")), part: handlers.EdgeStatus, conditions: []string{"Applied"}},
+		"nor StatusStored":                 {metadata: finalized, event: statusEvent("2", conditionsAt(2, "Applied", "StatusStored")), part: handlers.EdgeStatus, conditions: []string{"Applied"}},
 		"Deleted does nothing to the live": {metadata: finalized, gone: true, event: statusEvent("2", conditionsAt(2, "Deleted"))},
 		"a deletion waits for the edge":    {metadata: finalized + terminating},
 		"and then drops our finalizer":     {metadata: twoFinalizers + terminating, gone: true, part: handlers.Finalizers, finalizers: []string{"example.com/theirs"}},
@@ -115,17 +116,9 @@ func TestABadStatusIsRefusedByReason(t *testing.T) {
 // A ReferenceWork's resourceStatus has no schema, so one edge could otherwise break every reader's list.
 func TestAResourceStatusOfABadShapeIsNeverStored(t *testing.T) {
 	offer := offerOf(decodeWork(t, workJSON(finalized, oneManifest, "null")), 1<<20)
-	for _, manifest := range []string{
-		`{"resourceMeta":{"ordinal":"first"}}`,
-		`{"conditions":[{"lastTransitionTime":"0000-01-01T00:00:00+01:00"}]}`,
-	} {
-		payload := strings.Replace(conditionsAt(2, "Applied"), "{", `{"resourceStatus":[`+manifest+`],`, 1)
-		report, err := handlers.ParseReport(statusEvent("2", payload), "hub")
-		if err != nil {
-			t.Fatal(err)
-		}
-		if update, err := offer.NextUpdate(handlers.EdgeFacts{Report: report}, metav1.Now()); update != nil || !errors.Is(err, wire.ErrMalformed) {
-			t.Errorf("%s: got %+v, %v", manifest, update, err)
-		}
+	payload := strings.Replace(conditionsAt(2, "Applied"), "{", `{"resourceStatus":[{"resourceMeta":{"ordinal":"first"}}],`, 1)
+	update, err := offer.NextUpdate(reported(t, payload), metav1.Now())
+	if !errors.Is(err, wire.ErrMalformed) || len(update.Manifests.Manifests) > 0 || len(update.Want.Status.Conditions) != 1 || update.Want.Status.Shortfall == nil {
+		t.Errorf("got %+v, %v", update, err)
 	}
 }

@@ -61,24 +61,6 @@ func TestBadEventsAreCountedByReasonAndLoggedSparingly(t *testing.T) {
 	web.set("v2").awaitApplied()
 }
 
-func TestStatusThatTheHubRejectsIsDroppedNotRetried(t *testing.T) {
-	f := newFleet(t)
-	if !f.hub.Real {
-		t.Skip("the embedded hub validates no status")
-	}
-	bridge := f.startBridge()
-	edge := f.scriptedEdge()
-	web := edge.createWork("web", "v1").awaitFinalizer()
-	invalid := reportOf(web, 1, 1, "invalid")
-	invalid.Payload = []byte(strings.Replace(string(invalid.Payload), `"True"`, `"Maybe"`, 1))
-	edge.say(invalid)
-	bridge.awaitMetric(1, "events_total", "outcome=malformed")
-
-	edge.say(reportOf(web, 1, 2, "valid"))
-	web.await("has the next status", hasNote("valid"))
-	bridge.awaitMetric(1, "events_total", "outcome=malformed")
-}
-
 func TestFloodingClusterIsBoundedAndStarvesNoOther(t *testing.T) {
 	f := newFleet(t)
 	f.useOwnBroker(testbed.BrokerOptions{})

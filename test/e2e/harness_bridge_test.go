@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"slices"
@@ -18,6 +19,8 @@ type daemon struct {
 	addr string // of /metrics, /healthz and /readyz
 	args []string
 	env  []string
+
+	memoryCap int // bytes, from the next start on; past it the kernel refuses the process more
 }
 
 // runArgs is `bridge run` for this fleet. Of two flags with one name, the later wins.
@@ -46,6 +49,10 @@ func (d *daemon) start() {
 	t := d.f.t
 	t.Helper()
 	command := exec.Command(bridgeBinary, d.args...)
+	if d.memoryCap > 0 {
+		script := fmt.Sprintf(`ulimit -d %d && exec "$0" "$@"`, d.memoryCap>>10)
+		command = exec.Command("sh", append([]string{"-c", script, bridgeBinary}, d.args...)...)
+	}
 	command.Env = append(os.Environ(), d.env...)
 	process, err := testbed.StartCommand(command)
 	must(t, err)
