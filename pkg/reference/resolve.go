@@ -72,7 +72,7 @@ func lastKnownVersion(ref *v1alpha1.ReferenceWork) int64 {
 		version = ref.Status.Binding.Floor
 	}
 	for _, condition := range ref.Status.Conditions {
-		if condition.Type != v1alpha1.ConditionDelivered {
+		if condition.Type != v1alpha1.ConditionDelivered && condition.Type != v1alpha1.ConditionStatusStored {
 			version = max(version, condition.ObservedGeneration)
 		}
 	}
