@@ -42,7 +42,7 @@ func (s *Service) auditor() func(context.Context, queue.Key) error {
 		})
 		s.audits.AddAfter(key, wait.Jitter(s.AuditInterval*9/10, 0.2))
 
-		if s.writes.Load() > hub.MaxWrites || s.sends.Load() > 2*senders || s.Client.Strained() {
+		if s.writes.Backlog() > hub.MaxWrites || s.sends.Load() > 2*senders || s.Client.Strained() {
 			cost += busyAuditCost
 		}
 		for ; cost > 0 && ctx.Err() == nil; cost -= auditBurst {

@@ -231,6 +231,7 @@ func TestAnUnconfirmedDeleteShowsAsStuckAlsoAfterItsClusterIsGone(t *testing.T) 
 	bridge.awaitMetric(1, "stuck_deletes")
 
 	must(t, f.hub.clusters.Delete(f.ctx, e.name, metav1.DeleteOptions{}))
+	f.patchCluster(e.name, `{"metadata":{"finalizers":null}}`) // ours would keep it until the delete is confirmed
 	bridge.awaitMetric(0, "works")
 	bridge.awaitMetric(1, "stuck_deletes")
 
