@@ -20,6 +20,7 @@ import (
 	"github.com/ocm-mqtt-bridge/bridge/internal/registration"
 	"github.com/ocm-mqtt-bridge/bridge/internal/works"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/broker"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/metrics"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
@@ -51,8 +52,8 @@ type Config struct {
 func Defaults() Config {
 	return Config{
 		Source:             "hub",
-		TemplateNamespaces: []string{"bridge-templates"},
-		ProfileNamespace:   "bridge-inventory",
+		TemplateNamespaces: []string{handlers.DefaultTemplateNamespace},
+		ProfileNamespace:   handlers.DefaultProfileNamespace,
 		MaxPendingClusters: 100,
 		AuditInterval:      5 * time.Minute,
 		Log:                slog.New(slog.DiscardHandler),
@@ -158,6 +159,7 @@ func (e *engine) warmUp(ctx context.Context, running *sync.WaitGroup) error {
 	e.registration, err = registration.New(ctx, registration.Config{
 		Source: e.Source, Broker: e.Broker, Client: e.client, Clusters: clusters, Fence: e.elector.fence,
 		ProfileNamespace: e.ProfileNamespace, MaxPendingClusters: e.MaxPendingClusters, Metrics: e.metrics, Log: e.Log,
+		OtherNamespaces: append([]string{e.LeaderElectionNamespace}, e.TemplateNamespaces...),
 	})
 	if err != nil {
 		return err
