@@ -106,7 +106,7 @@ func TestWritesBackOffFromAnOverloadedHubAndThenRecover(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			recovery := time.Now().Add(20 * time.Second)
 			r := startRig(t, func(name string) (time.Duration, int) {
-				if time.Now().Before(recovery) && !(overload.writesOnly && name == "readyz") {
+				if time.Now().Before(recovery) && (!overload.writesOnly || name != "readyz") {
 					return overload.latency, overload.code
 				}
 				return 10 * time.Millisecond, http.StatusOK
