@@ -69,7 +69,7 @@ type engine struct {
 	// These are set before warm is.
 	works        *works.Service
 	registration *registration.Service
-	fanout       *fanout.Controller // nil if the hub has no templates
+	fanout       *fanout.Controller
 
 	warm     atomic.Bool
 	admitted atomic.Bool // by the broker, which a replica proves before it stands by
@@ -145,8 +145,8 @@ func (e *engine) warmUp(ctx context.Context, running *sync.WaitGroup) error {
 	}
 	caches := works.NewCaches(e.client, clusters, e.Source, e.TemplateNamespaces)
 	needed := []runnable{caches.Works}
+	e.fanout = &fanout.Controller{Source: e.Source, Clusters: clusters, Caches: caches, Metrics: e.metrics, Log: e.Log}
 	if templates {
-		e.fanout = &fanout.Controller{Source: e.Source, Clusters: clusters, Caches: caches, Metrics: e.metrics, Log: e.Log}
 		needed = append(needed, caches.References)
 		for _, cache := range caches.Templates {
 			needed = append(needed, cache)
@@ -197,9 +197,7 @@ func (e *engine) lead(shutdown, term context.Context) error {
 	services, serving := errgroup.WithContext(serving)
 	services.Go(func() error { return e.registration.Serve(serving) })
 	services.Go(func() error { return e.works.Serve(serving) })
-	if e.fanout != nil {
-		services.Go(func() error { return e.fanout.Serve(serving) })
-	}
+	services.Go(func() error { return e.fanout.Serve(serving) })
 	select {
 	case <-serving.Done():
 	case <-shutdown.Done():
