@@ -32,7 +32,7 @@ type object struct {
 		Binding            v1alpha1.Binding   `json:"binding"`            // of a reference
 	} `json:"status"`
 
-	finalizedByBridge bool   // the hub's record shows that a bridge added WorkFinalizer; read for one cluster only
+	finalizedByBridge bool   // a bridge has written it, and no one else added WorkFinalizer; read for one cluster only
 	failure           string // of a work or a reference: the first manifest that was not applied, and why
 }
 
@@ -62,7 +62,7 @@ func (o *object) source() string    { return o.Labels[v1alpha1.SourceLabel] }
 func (o *object) unlabelled() bool { return o != nil && o.UID != "" && o.source() == "" }
 
 // heldByBridge reports whether a work or a reference has the bridge's finalizer. A klusterlet's has the
-// same name, so on a ManifestWork of an unlabelled cluster it counts only if a bridge added it.
+// same name, so on a ManifestWork of an unlabelled cluster the hub's record of writes decides.
 func heldByBridge(cluster, work *object) bool {
 	return slices.Contains(work.Finalizers, v1alpha1.WorkFinalizer) &&
 		(!cluster.unlabelled() || work.finalizedByBridge || work.Spec.WorkReference.Name != "")
@@ -104,9 +104,14 @@ func decodeInFull(data []byte) (*object, error) {
 		return o, err
 	}
 	full, err := hub.JSON[metav1.PartialObjectMetadata](data)
-	o.finalizedByBridge = slices.ContainsFunc(full.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
-		return entry.Manager == fieldManager && entry.FieldsV1 != nil && strings.Contains(entry.FieldsV1.String(), v1alpha1.WorkFinalizer)
-	})
+	// Replacing a status can erase the record of who added the finalizer, so any write of a bridge counts.
+	var written, others bool
+	for _, entry := range full.ManagedFields {
+		byBridge := entry.Manager == fieldManager
+		added := entry.FieldsV1 != nil && strings.Contains(entry.FieldsV1.String(), v1alpha1.WorkFinalizer)
+		written, others = written || byBridge, others || added && !byBridge
+	}
+	o.finalizedByBridge = written && !others
 	return o, err
 }
 
