@@ -38,7 +38,8 @@ func (f *fleet) awaitStatus(cluster []string, wanted ...string) {
 }
 
 // fanOutTo creates a template for every cluster of the fleet, in a namespace named after the source.
-func (f *fleet) fanOutTo(e *edge, name string) {
+func (f *fleet) fanOutTo(e *edge) {
+	const name = "shared"
 	f.t.Helper()
 	must(f.t, f.hub.EnsureNamespace(f.ctx, f.source))
 	var template unstructured.Unstructured
@@ -57,7 +58,7 @@ func TestStatusSaysWhichWorkIsBehindAndWhy(t *testing.T) {
 	e.createWork("fine", "1").awaitApplied()
 	late, leaving := e.createWork("late", "1").awaitApplied(), e.createWork("leaving", "1").awaitApplied()
 	e.createWork("empty", "", func(w *workv1.ManifestWork) { w.Spec.Workload.Manifests = nil })
-	f.fanOutTo(e, "shared")
+	f.fanOutTo(e)
 	f.awaitStatus(nil, f.source+"/shared 1 1 0 0 0 0")
 
 	e.kill()
@@ -123,7 +124,7 @@ func TestReleaseAsksAndThenDropsOnlyOurFinalizers(t *testing.T) {
 	const others = "example.com/backup"
 	live := e.createWork("live", "1", func(w *workv1.ManifestWork) { w.Finalizers = []string{others} }).awaitApplied()
 	stuck, unrelated := e.createWork("stuck", "1").awaitApplied(), neighbour.createWork("unrelated", "1").awaitApplied()
-	f.fanOutTo(e, "shared")
+	f.fanOutTo(e)
 	e.kill()
 	stuck.delete()
 

@@ -19,7 +19,7 @@ func TestAClusterThatLostItsLabelCanBeSeenAndReleased(t *testing.T) {
 	e := f.addEdge()
 	m := member{f, e.name}
 	live, leaving := e.createWork("live", "1").awaitApplied(), e.createWork("leaving", "1").awaitApplied()
-	f.fanOutTo(e, "shared")
+	f.fanOutTo(e)
 	f.patchCluster(e.name, `{"metadata":{"labels":{"`+v1alpha1.SourceLabel+`":null}}}`)
 	b.Kill()
 	b.restart() // so that it has seen the label go
@@ -48,7 +48,7 @@ func TestRemovingAClusterTakesEveryWorkloadOffItsEdge(t *testing.T) {
 	own := e.createWork("own", "1").awaitApplied()
 	ownRef := e.createRef("mine", e.createTemplate("mine", "1"))
 	e.awaitWorkload("mine", "1")
-	f.fanOutTo(e, "shared")
+	f.fanOutTo(e)
 	shared := f.refIn(e.name, "shared")
 	first := string(shared.get().UID)
 
