@@ -26,7 +26,7 @@ linters:
     - usetesting
     - wastedassign
   settings:
-    # Imports run one way: cmd, then internal/engine, then the rest of internal, then pkg.
+    # Imports run one way: cmd, then internal/hub/engine, then the rest of internal, then pkg.
     depguard:
       rules:
         product:
@@ -34,15 +34,15 @@ linters:
             - "!$test"
             - "!**/cmd/bench/**"
             - "!**/cmd/demo/**"
-            - "!**/internal/simedge/**"
-            - "!**/internal/testbed/**"
+            - "!**/internal/testing/simedge/**"
+            - "!**/internal/testing/testbed/**"
             - "!**/test/**"
           deny:
-            - {pkg: github.com/ocm-mqtt-bridge/bridge/internal/simedge, desc: "only for tests, the demo and the benchmark"}
-            - {pkg: github.com/ocm-mqtt-bridge/bridge/internal/testbed, desc: "only for tests, the demo and the benchmark"}
-            - {pkg: github.com/mochi-mqtt, desc: the embedded broker belongs to internal/testbed}
-            - {pkg: go.etcd.io, desc: the embedded etcd belongs to internal/testbed}
-            - {pkg: k8s.io/apiserver, desc: the embedded API server belongs to internal/testbed}
+            - {pkg: github.com/ocm-mqtt-bridge/bridge/internal/testing/simedge, desc: "only for tests, the demo and the benchmark"}
+            - {pkg: github.com/ocm-mqtt-bridge/bridge/internal/testing/testbed, desc: "only for tests, the demo and the benchmark"}
+            - {pkg: github.com/mochi-mqtt, desc: the embedded broker belongs to internal/testing/testbed}
+            - {pkg: go.etcd.io, desc: the embedded etcd belongs to internal/testing/testbed}
+            - {pkg: k8s.io/apiserver, desc: the embedded API server belongs to internal/testing/testbed}
         public:
           files: ["**/pkg/**", "!$test"]
           list-mode: lax
@@ -74,7 +74,7 @@ linters:
         below-the-engine:
           files: ["**/internal/**", "!$test"]
           deny:
-            - {pkg: github.com/ocm-mqtt-bridge/bridge/internal/engine, desc: only commands wire the engine}
+            - {pkg: github.com/ocm-mqtt-bridge/bridge/internal/hub/engine, desc: only commands wire the engine}
         everything:
           deny:
             - {pkg: open-cluster-management.io/sdk-go, desc: pkg/wire speaks this format}

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	addonclient "open-cluster-management.io/api/client/addon/clientset/versioned/typed/addon/v1alpha1"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/hub"
+	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
 )
 
 var addOnStatus = fields{"conditions": []metav1.Condition{
@@ -25,7 +25,7 @@ func addOnAvailable(o *object) bool {
 // They take the place of works in the scenario's size.
 func addOns(ctx context.Context, b *bench) error {
 	n := b.size.works
-	floor, err := statusFloor(ctx, b, hub.AddOns, n, fields{}, addOnStatus, addOnAvailable)
+	floor, err := statusFloor(ctx, b, kube.AddOns, n, fields{}, addOnStatus, addOnAvailable)
 	if err != nil {
 		return err
 	}
@@ -34,7 +34,7 @@ func addOns(ctx context.Context, b *bench) error {
 		return err
 	}
 	return b.onRig(ctx, func(ctx context.Context, r *rig) error {
-		onHub := r.observe(ctx, hub.AddOns)
+		onHub := r.observe(ctx, kube.AddOns)
 		if err := r.serve(ctx); err != nil {
 			return err
 		}
@@ -81,7 +81,7 @@ func (r *rig) deliverAddOns(ctx context.Context) error {
 	delivery, err := r.measure(ctx,
 		func() error {
 			return r.parallel(ctx, "creating add-ons", n, func(ctx context.Context, i int) error {
-				_, err := r.api.create(ctx, hub.AddOns, r.workKey(i), fields{"spec": fields{}})
+				_, err := r.api.create(ctx, kube.AddOns, r.workKey(i), fields{"spec": fields{}})
 				return err
 			})
 		},

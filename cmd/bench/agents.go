@@ -6,7 +6,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/hub"
+	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/agent"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 )
@@ -26,7 +26,7 @@ func (r *rig) startAgents(ctx context.Context) error {
 
 // bringOnline starts the agents of a served fleet, and returns a view of its clusters.
 func (r *rig) bringOnline(ctx context.Context) (*view, error) {
-	clusters := r.observe(ctx, hub.Clusters)
+	clusters := r.observe(ctx, kube.Clusters)
 	return clusters, inOrder(
 		func() error { return r.startAgents(ctx) },
 		r.awaiting(ctx, "clusters online", clusters.expect(r.size.clusters, online)),

@@ -12,7 +12,7 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/hub"
+	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
 )
 
 type (
@@ -56,7 +56,7 @@ func newAPIClient(config *rest.Config) (*apiClient, error) {
 	return &apiClient{rest: client.RESTClient()}, nil
 }
 
-func (c *apiClient) request(method string, r hub.Resource, namespace string) *rest.Request {
+func (c *apiClient) request(method string, r kube.Resource, namespace string) *rest.Request {
 	request := c.rest.Verb(method)
 	if r.Group != "" {
 		request.AbsPath("apis", r.Group, r.Version)
@@ -80,7 +80,7 @@ func (c *apiClient) write(ctx context.Context, request *rest.Request, contentTyp
 }
 
 // identify completes body with its kind and name.
-func identify(r hub.Resource, k key, body fields) fields {
+func identify(r kube.Resource, k key, body fields) fields {
 	metadata, _ := body["metadata"].(fields)
 	if metadata == nil {
 		metadata = fields{}
@@ -90,23 +90,23 @@ func identify(r hub.Resource, k key, body fields) fields {
 	return body
 }
 
-func (c *apiClient) create(ctx context.Context, r hub.Resource, k key, body fields) (*object, error) {
+func (c *apiClient) create(ctx context.Context, r kube.Resource, k key, body fields) (*object, error) {
 	return c.write(ctx, c.request(http.MethodPost, r, k.namespace), "application/json", identify(r, k, body))
 }
 
-func (c *apiClient) patch(ctx context.Context, r hub.Resource, k key, body fields) (*object, error) {
+func (c *apiClient) patch(ctx context.Context, r kube.Resource, k key, body fields) (*object, error) {
 	return c.write(ctx, c.request(http.MethodPatch, r, k.namespace).Name(k.name), string(types.MergePatchType), body)
 }
 
 // putStatus is the cheapest status write that keeps other tools' field ownership: a PUT without the spec.
-func (c *apiClient) putStatus(ctx context.Context, r hub.Resource, o *object, status any) (*object, error) {
+func (c *apiClient) putStatus(ctx context.Context, r kube.Resource, o *object, status any) (*object, error) {
 	body := identify(r, o.key(), fields{"metadata": fields{"resourceVersion": o.Metadata.ResourceVersion}, "status": status})
 	request := c.request(http.MethodPut, r, o.Metadata.Namespace).Name(o.Metadata.Name).SubResource("status")
 	return c.write(ctx, request, "application/json", body)
 }
 
 // each lists the objects of all namespaces, a page at a time.
-func (c *apiClient) each(ctx context.Context, r hub.Resource, visit func(jsontext.Value) error) error {
+func (c *apiClient) each(ctx context.Context, r kube.Resource, visit func(jsontext.Value) error) error {
 	for next := ""; ; {
 		data, err := c.request(http.MethodGet, r, "").Param("limit", "500").Param("continue", next).DoRaw(ctx)
 		if err != nil {

@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/hub"
-	"github.com/ocm-mqtt-bridge/bridge/internal/testbed"
+	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
+	"github.com/ocm-mqtt-bridge/bridge/internal/testing/testbed"
 )
 
 func TestEveryScenarioEndsInTheRightState(t *testing.T) {
@@ -52,7 +52,7 @@ func TestAWrongFinalStateFailsTheRun(t *testing.T) {
 		}{
 			{func() (*object, error) { r.edges.report(k, "lost"); return nil, nil }, "last status"},
 			{func() (*object, error) {
-				return r.api.patch(ctx, hub.Works, k, fields{"metadata": fields{"finalizers": nil}})
+				return r.api.patch(ctx, kube.Works, k, fields{"metadata": fields{"finalizers": nil}})
 			}, "no finalizer"},
 			{func() (*object, error) { return r.editWork(ctx, k, small, 0) }, "other manifests"},
 		} {

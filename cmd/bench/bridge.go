@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/testbed"
+	"github.com/ocm-mqtt-bridge/bridge/internal/testing/testbed"
 )
 
 const defaultBridgeArgs = "run --kubeconfig {kubeconfig} --mqtt-config {mqtt-config} --listen {listen} --pprof-listen {pprof}"

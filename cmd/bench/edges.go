@@ -24,7 +24,7 @@ import (
 const maxWorkLinks = 1000
 
 // edges is load in the shape of stock work agents: two statuses for each spec,
-// and both kinds of resync. Unlike internal/simedge it models none of their
+// and both kinds of resync. Unlike internal/testing/simedge it models none of their
 // faults and takes no time, so that the hub's side is what gets measured.
 type edges struct {
 	topics   wire.Topics

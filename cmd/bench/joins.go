@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/hub"
+	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
 )
 
 func exists(*object) bool { return true }
@@ -18,14 +18,14 @@ func joins(ctx context.Context, b *bench) error {
 	n := b.size.clusters
 	var floor time.Duration
 	err := b.onRig(ctx, func(ctx context.Context, r *rig) (err error) {
-		floor, err = r.timeFloor(ctx, r.observe(ctx, hub.Clusters).expect(n, exists), r.createCluster)
+		floor, err = r.timeFloor(ctx, r.observe(ctx, kube.Clusters).expect(n, exists), r.createCluster)
 		return err
 	})
 	if err != nil {
 		return err
 	}
 	return b.onRig(ctx, func(ctx context.Context, r *rig) error {
-		clusters, profiles := r.observe(ctx, hub.Clusters), r.observe(ctx, hub.Profiles)
+		clusters, profiles := r.observe(ctx, kube.Clusters), r.observe(ctx, kube.Profiles)
 		if err := r.startBridge(ctx, fmt.Sprint("--max-pending-clusters=", n)); err != nil {
 			return err
 		}
@@ -41,7 +41,7 @@ func joins(ctx context.Context, b *bench) error {
 		accepted, err := r.measure(ctx,
 			func() error {
 				return r.parallel(ctx, "accepting", n, func(ctx context.Context, i int) error {
-					_, err := r.api.patch(ctx, hub.Clusters, key{name: clusterName(i)}, fields{"spec": fields{"hubAcceptsClient": true}})
+					_, err := r.api.patch(ctx, kube.Clusters, key{name: clusterName(i)}, fields{"spec": fields{"hubAcceptsClient": true}})
 					return err
 				})
 			},
@@ -73,7 +73,7 @@ func profileSync(ctx context.Context, b *bench) error {
 		return err
 	}
 	return b.onRig(ctx, func(ctx context.Context, r *rig) error {
-		profiles := r.observe(ctx, hub.Profiles)
+		profiles := r.observe(ctx, kube.Profiles)
 		if err := r.serve(ctx); err != nil {
 			return err
 		}
@@ -103,22 +103,22 @@ func profileSync(ctx context.Context, b *bench) error {
 // profileFloor writes one status to each cluster and one to each profile.
 func profileFloor(ctx context.Context, b *bench) (time.Duration, error) {
 	status := fields{"version": fields{"kubernetes": upgraded}}
-	clusters, err := statusFloor(ctx, b, hub.Clusters, b.size.clusters, fields{"hubAcceptsClient": true}, status, isUpgraded)
+	clusters, err := statusFloor(ctx, b, kube.Clusters, b.size.clusters, fields{"hubAcceptsClient": true}, status, isUpgraded)
 	if err != nil {
 		return 0, err
 	}
-	profiles, err := statusFloor(ctx, b, hub.Profiles, b.size.clusters, fields{"clusterManager": fields{"name": "floor"}}, status, isUpgraded)
+	profiles, err := statusFloor(ctx, b, kube.Profiles, b.size.clusters, fields{"clusterManager": fields{"name": "floor"}}, status, isUpgraded)
 	return clusters + profiles, err
 }
 
 // statusFloor creates n objects on a new hub, and times one status write to each.
-func statusFloor(ctx context.Context, b *bench, resource hub.Resource, n int, spec, status fields, done func(*object) bool) (elapsed time.Duration, err error) {
+func statusFloor(ctx context.Context, b *bench, resource kube.Resource, n int, spec, status fields, done func(*object) bool) (elapsed time.Duration, err error) {
 	err = b.onRig(ctx, func(ctx context.Context, r *rig) error {
 		namespace := "floor"
 		if err := r.addNamespace(ctx, namespace); err != nil {
 			return err
 		}
-		if resource == hub.Clusters {
+		if resource == kube.Clusters {
 			namespace = ""
 		}
 		v, objects := r.observe(ctx, resource), make([]*object, n)

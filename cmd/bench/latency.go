@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/hub"
+	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
 )
 
 // The pause before each sample outlasts TCP's delayed acknowledgements, so that the links are idle.
@@ -70,7 +70,7 @@ func (r *rig) bareProbes(ctx context.Context) (status, update probe, err error) 
 	if err := r.addNamespace(ctx, k.namespace); err != nil {
 		return nil, nil, err
 	}
-	work, err := r.api.create(ctx, hub.Works, k, fields{"spec": small.spec(0)})
+	work, err := r.api.create(ctx, kube.Works, k, fields{"spec": small.spec(0)})
 	status = func(ctx context.Context, i int) (time.Duration, error) {
 		note := fmt.Sprint("sample ", i)
 		return r.timeTo(ctx, "a sample", r.works.expectOne(k, noted(note)), func() (err error) {

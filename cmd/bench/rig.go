@@ -11,8 +11,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/hub"
-	"github.com/ocm-mqtt-bridge/bridge/internal/testbed"
+	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
+	"github.com/ocm-mqtt-bridge/bridge/internal/testing/testbed"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/agent"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/broker"
@@ -72,7 +72,7 @@ func (b *bench) onRig(ctx context.Context, steps func(context.Context, *rig) err
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 
-	r.works = r.observe(ctx, hub.Works)
+	r.works = r.observe(ctx, kube.Works)
 	err = steps(ctx, r)
 	if fault := r.fault.Load(); fault != nil {
 		err = errors.Join(err, fmt.Errorf("on an edge: %w", *fault))
@@ -130,7 +130,7 @@ func (r *rig) addNamespace(ctx context.Context, name string) error {
 	if !r.real {
 		return nil // the embedded hub has no namespaces
 	}
-	_, err := r.api.create(ctx, hub.Namespaces, key{name: name}, fields{})
+	_, err := r.api.create(ctx, kube.Namespaces, key{name: name}, fields{})
 	return err
 }
 
@@ -145,7 +145,7 @@ func (r *rig) addClusters(ctx context.Context) error {
 }
 
 func (r *rig) createCluster(ctx context.Context, i int) error {
-	_, err := r.api.create(ctx, hub.Clusters, key{name: clusterName(i)}, fields{
+	_, err := r.api.create(ctx, kube.Clusters, key{name: clusterName(i)}, fields{
 		"metadata": fields{"labels": fields{v1alpha1.SourceLabel: source}},
 		"spec":     fields{"hubAcceptsClient": true},
 	})

@@ -6,7 +6,7 @@ import (
 
 	workv1 "open-cluster-management.io/api/work/v1"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/hub"
+	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
 )
 
 // rollout times works from new to their final status. Creating them is the
@@ -66,7 +66,7 @@ func (s rollout) floor(ctx context.Context, b *bench, w workload) (elapsed time.
 					return err
 				}
 			}
-			work, err := r.api.patch(ctx, hub.Works, r.workKey(i), fields{"metadata": fields{"finalizers": []string{workv1.ManifestWorkFinalizer}}})
+			work, err := r.api.patch(ctx, kube.Works, r.workKey(i), fields{"metadata": fields{"finalizers": []string{workv1.ManifestWorkFinalizer}}})
 			if err == nil {
 				_, err = r.putWorkStatus(ctx, work, s.shape, "")
 			}

@@ -3,7 +3,7 @@ package main
 import (
 	"context"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/hub"
+	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 )
 
@@ -69,7 +69,7 @@ func (f *fleetWide) withTemplate(ctx context.Context, r *rig) (err error) {
 	if err := r.serve(ctx); err != nil {
 		return err
 	}
-	templates, references := r.observe(ctx, hub.Templates), r.observe(ctx, hub.References)
+	templates, references := r.observe(ctx, kube.Templates), r.observe(ctx, kube.References)
 	// Each reference here is bound once, so its version on the wire is the template's generation.
 	reach := func(generation int64) func() error {
 		return r.awaiting(ctx, "references available", references.expect(r.size.clusters, func(o *object) bool {
@@ -78,7 +78,7 @@ func (f *fleetWide) withTemplate(ctx context.Context, r *rig) (err error) {
 	}
 
 	f.rollout, err = r.measure(ctx, func() error {
-		_, err := r.api.create(ctx, hub.Templates, k, fields{
+		_, err := r.api.create(ctx, kube.Templates, k, fields{
 			"metadata": fields{"annotations": fields{v1alpha1.ClusterSelectorAnnotation: v1alpha1.SourceLabel}},
 			"spec":     fields{"manifestWorkTemplate": large.spec(0), "placementRefs": []fields{{"name": "none"}}},
 		})
@@ -89,7 +89,7 @@ func (f *fleetWide) withTemplate(ctx context.Context, r *rig) (err error) {
 	}
 	edited := large.spec(-1)
 	f.edit, err = r.measure(ctx, func() error {
-		_, err := r.api.patch(ctx, hub.Templates, k, fields{"spec": fields{"manifestWorkTemplate": edited}})
+		_, err := r.api.patch(ctx, kube.Templates, k, fields{"spec": fields{"manifestWorkTemplate": edited}})
 		return err
 	}, reach(2))
 	if err != nil {
@@ -97,5 +97,5 @@ func (f *fleetWide) withTemplate(ctx context.Context, r *rig) (err error) {
 	}
 	one, many := templates.bytes(), references.bytes()
 	f.stored = storedBytes{specs: one.specs + many.specs, all: one.all + many.all}
-	return r.verify(ctx, hub.References, r.size.clusters, edited)
+	return r.verify(ctx, kube.References, r.size.clusters, edited)
 }

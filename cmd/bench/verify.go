@@ -13,7 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	workv1 "open-cluster-management.io/api/work/v1"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/hub"
+	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
 )
 
 type manifestList struct {
@@ -30,11 +30,11 @@ type storedWork struct {
 
 // verifyWorks reads the hub afresh, and checks that it and the edges agree on every work.
 func (r *rig) verifyWorks(ctx context.Context) error {
-	return r.verify(ctx, hub.Works, r.size.works, nil)
+	return r.verify(ctx, kube.Works, r.size.works, nil)
 }
 
 // verify is verifyWorks for either kind. References have their template's spec.
-func (r *rig) verify(ctx context.Context, resource hub.Resource, want int, templateSpec fields) error {
+func (r *rig) verify(ctx context.Context, resource kube.Resource, want int, templateSpec fields) error {
 	template, err := json.Marshal(fields{"spec": templateSpec})
 	if err != nil {
 		return err

@@ -12,7 +12,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/hub"
+	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
 )
 
 // A view follows one kind on the hub. The bridge and the floor are both timed
@@ -30,7 +30,7 @@ type storedBytes struct {
 	all   uint64
 }
 
-func (r *rig) observe(ctx context.Context, resource hub.Resource) *view {
+func (r *rig) observe(ctx context.Context, resource kube.Resource) *view {
 	v := &view{objects: map[key]*object{}, goals: map[*goal]func(*object) bool{}}
 	go func() {
 		// A hub ends watches that fall behind. A lasting fault shows as a stalled goal.
@@ -42,7 +42,7 @@ func (r *rig) observe(ctx context.Context, resource hub.Resource) *view {
 }
 
 // follow reads one watch to its end, and returns where the next should start.
-func (v *view) follow(ctx context.Context, api *apiClient, resource hub.Resource, version string) string {
+func (v *view) follow(ctx context.Context, api *apiClient, resource kube.Resource, version string) string {
 	stream, err := api.request(http.MethodGet, resource, "").Param("watch", "true").Param("resourceVersion", version).Stream(ctx)
 	if err != nil {
 		return version

@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	workv1 "open-cluster-management.io/api/work/v1"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/hub"
+	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
 
@@ -55,7 +55,7 @@ func (r *rig) createWork(ctx context.Context, w workload, i int) (*object, error
 	if w.distinct > 0 {
 		variant %= w.distinct
 	}
-	return r.api.create(ctx, hub.Works, r.workKey(i), fields{"spec": w.spec(variant)})
+	return r.api.create(ctx, kube.Works, r.workKey(i), fields{"spec": w.spec(variant)})
 }
 
 func (r *rig) createWorks(ctx context.Context, w workload) ([]*object, error) {
@@ -68,7 +68,7 @@ func (r *rig) createWorks(ctx context.Context, w workload) ([]*object, error) {
 
 // editWork gives a work a spec that no work was created with. Each edit needs its own number.
 func (r *rig) editWork(ctx context.Context, k key, s shape, edit int) (*object, error) {
-	return r.api.patch(ctx, hub.Works, k, fields{"spec": s.spec(-1 - edit)})
+	return r.api.patch(ctx, kube.Works, k, fields{"spec": s.spec(-1 - edit)})
 }
 
 // workState is all that a status is made from.
@@ -109,7 +109,7 @@ func (s workState) status() wire.BundleStatus {
 // putWorkStatus is the floor's write of the status that an edge would report.
 func (r *rig) putWorkStatus(ctx context.Context, work *object, s shape, note string) (*object, error) {
 	state := workState{version: work.Metadata.Generation, manifests: s.manifests, available: true, note: note}
-	return r.api.putStatus(ctx, hub.Works, work, state.status().WorkStatus())
+	return r.api.putStatus(ctx, kube.Works, work, state.status().WorkStatus())
 }
 
 // availableVersion is the version whose final status a work has, or 0.

@@ -7,19 +7,19 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/fleet"
+	"github.com/ocm-mqtt-bridge/bridge/internal/operator/fleet"
 )
 
 func acceptCommand() *cobra.Command {
-	var kube kubeFlags
+	var api kubeFlags
 	command := &cobra.Command{
 		Use:               "accept CLUSTER...",
 		Short:             "Accept clusters that have asked to join",
 		Example:           "  bridge accept edge1 edge2",
 		Args:              clusterArgs(1, math.MaxInt),
-		ValidArgsFunction: kube.completeClusters,
+		ValidArgsFunction: api.completeClusters,
 		RunE: func(command *cobra.Command, names []string) error {
-			client, err := kube.client()
+			client, err := api.client()
 			if err != nil {
 				return err
 			}
@@ -34,6 +34,6 @@ func acceptCommand() *cobra.Command {
 			return errors.Join(failures...)
 		},
 	}
-	kube.register(command.Flags())
+	api.register(command.Flags())
 	return command
 }

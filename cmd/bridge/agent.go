@@ -7,8 +7,8 @@ import (
 	"github.com/spf13/cobra"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/edge"
-	"github.com/ocm-mqtt-bridge/bridge/internal/hub"
+	"github.com/ocm-mqtt-bridge/bridge/internal/edge/report"
+	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
 	"github.com/ocm-mqtt-bridge/bridge/internal/probe"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/agent"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
@@ -17,7 +17,7 @@ import (
 
 func agentCommand() *cobra.Command {
 	var (
-		kube   kubeFlags
+		api    kubeFlags
 		mqtt   brokerFlags
 		logs   logFlags
 		config agent.Config
@@ -43,16 +43,16 @@ func agentCommand() *cobra.Command {
 			for _, url := range urls {
 				config.ClientConfigs = append(config.ClientConfigs, clusterv1.ClientConfig{URL: url})
 			}
-			reporter := &edge.Reporter{Log: config.Log}
+			reporter := &report.Reporter{Log: config.Log}
 			if reporter.Agent, err = agent.New(config); err != nil {
 				return err
 			}
-			restConfig, err := kube.config()
+			restConfig, err := api.config()
 			if err != nil {
 				return err
 			}
 			// The client's own collectors are about a hub, so they stay unexported.
-			if reporter.Client, err = hub.NewClient(restConfig, metrics.New(nil), config.Log); err != nil {
+			if reporter.Client, err = kube.NewClient(restConfig, metrics.New(nil), config.Log); err != nil {
 				return err
 			}
 			ready := func() (bool, string) {
@@ -72,7 +72,7 @@ func agentCommand() *cobra.Command {
 	flags.StringToStringVar(&config.Annotations, "annotation", nil, "`key=value` to set on the ManagedCluster; the key starts with "+handlers.AgentAnnotationPrefix)
 	flags.StringArrayVar(&urls, "api-server-url", nil, "https `URL` of this cluster's API server, for the ManagedCluster's client configs (repeatable)")
 	flags.StringVar(&listen, "listen", "127.0.0.1:8081", "`address` of /healthz, /readyz and /metrics")
-	kube.register(flags)
+	api.register(flags)
 	mqtt.register(flags)
 	logs.register(flags)
 	return command

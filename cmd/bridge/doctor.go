@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/doctor"
-	"github.com/ocm-mqtt-bridge/bridge/internal/engine"
+	"github.com/ocm-mqtt-bridge/bridge/internal/hub/engine"
+	"github.com/ocm-mqtt-bridge/bridge/internal/operator/doctor"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
 
@@ -28,7 +28,7 @@ TLS and packet limits, and sends itself messages that no edge receives.`,
 			if err != nil {
 				return err
 			}
-			client, err := flags.kube.client()
+			client, err := flags.api.client()
 			if err != nil {
 				return err
 			}

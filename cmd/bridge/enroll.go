@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/enroll"
-	"github.com/ocm-mqtt-bridge/bridge/internal/fleet"
+	"github.com/ocm-mqtt-bridge/bridge/internal/operator/enroll"
+	"github.com/ocm-mqtt-bridge/bridge/internal/operator/fleet"
 	"github.com/ocm-mqtt-bridge/bridge/internal/pki"
 )
 
@@ -92,7 +92,7 @@ replaced. Only files change: docs/security.md says how to roll them out.`,
 }
 
 func enrollCommand() *cobra.Command {
-	var kube kubeFlags
+	var api kubeFlags
 	var authority pkiFlags
 	var given enroll.Settings
 	defaults := enroll.Settings{Source: defaultSource, WorkImage: "quay.io/open-cluster-management/work:v1.3.1", WorkRole: enroll.DefaultWorkRole}
@@ -116,7 +116,7 @@ It does not accept a cluster that was un-accepted or removed: bridge accept does
 			if err != nil {
 				return err
 			}
-			client, err := kube.client()
+			client, err := api.client()
 			if err != nil {
 				return err
 			}
@@ -138,7 +138,7 @@ It does not accept a cluster that was un-accepted or removed: bridge accept does
 		},
 	}
 	flags := command.Flags()
-	kube.register(flags)
+	api.register(flags)
 	authority.register(flags)
 	flags.StringVar(&given.Broker, "broker", "", "the broker's `URL` as the edge reaches it: mqtts://HOST:PORT")
 	flags.StringVar(&given.Image, "image", "", "the bridge's container `image`")
@@ -150,20 +150,20 @@ It does not accept a cluster that was un-accepted or removed: bridge accept does
 
 // prepareEdgeCommand is the init container of an enrolled edge's work agent.
 func prepareEdgeCommand() *cobra.Command {
-	var kube kubeFlags
+	var api kubeFlags
 	command := &cobra.Command{
 		Use:    "prepare-edge",
 		Short:  "Prepare an edge for OCM's work agent",
 		Hidden: true,
 		Args:   cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			client, err := kube.client()
+			client, err := api.client()
 			if err != nil {
 				return err
 			}
 			return enroll.PrepareEdge(command.Context(), client)
 		},
 	}
-	kube.register(command.Flags())
+	api.register(command.Flags())
 	return command
 }

@@ -9,19 +9,19 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/cobra"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/fleet"
-	"github.com/ocm-mqtt-bridge/bridge/internal/hub"
+	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
+	"github.com/ocm-mqtt-bridge/bridge/internal/operator/fleet"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/metrics"
 )
 
 // client returns a hub client for a command that an operator runs.
-func (f *kubeFlags) client() (*hub.Client, error) {
+func (f *kubeFlags) client() (*kube.Client, error) {
 	config, err := f.config()
 	if err != nil {
 		return nil, err
 	}
 	log := logFlags{level: slog.LevelWarn}
-	return hub.NewClient(config, metrics.New(prometheus.NewRegistry()), log.logger())
+	return kube.NewClient(config, metrics.New(prometheus.NewRegistry()), log.logger())
 }
 
 // completeClusters offers the hub's cluster names to the shell.

@@ -9,12 +9,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/fleet"
+	"github.com/ocm-mqtt-bridge/bridge/internal/operator/fleet"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 )
 
 func pruneCommand() *cobra.Command {
-	var kube kubeFlags
+	var api kubeFlags
 	var yes bool
 	var timeout time.Duration
 	command := &cobra.Command{
@@ -27,13 +27,13 @@ stops waiting it exits with 1, and the request stands: an offline edge finishes 
 		Example: `  bridge status edge1
   bridge prune edge1`,
 		Args:              clusterArgs(1, 1),
-		ValidArgsFunction: kube.completeClusters,
+		ValidArgsFunction: api.completeClusters,
 		RunE: func(command *cobra.Command, args []string) error {
 			name, out := args[0], command.OutOrStdout()
 			if timeout <= 0 {
 				return fmt.Errorf("--timeout must be positive, not %s", timeout)
 			}
-			client, err := kube.client()
+			client, err := api.client()
 			if err != nil {
 				return err
 			}
@@ -63,7 +63,7 @@ stops waiting it exits with 1, and the request stands: an offline edge finishes 
 			return nil
 		},
 	}
-	kube.register(command.Flags())
+	api.register(command.Flags())
 	command.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
 	command.Flags().DurationVar(&timeout, "timeout", 30*time.Second, "how long to wait for the edge")
 	return command

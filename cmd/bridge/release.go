@@ -8,11 +8,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/fleet"
+	"github.com/ocm-mqtt-bridge/bridge/internal/operator/fleet"
 )
 
 func releaseCommand() *cobra.Command {
-	var kube kubeFlags
+	var api kubeFlags
 	var yes bool
 	command := &cobra.Command{
 		Use:   "release CLUSTER",
@@ -25,10 +25,10 @@ hub finish without the edge. It deletes nothing itself, and first shows its plan
   bridge release edge1
   kubectl delete namespace edge1`,
 		Args:              clusterArgs(1, 1),
-		ValidArgsFunction: kube.completeClusters,
+		ValidArgsFunction: api.completeClusters,
 		RunE: func(command *cobra.Command, args []string) error {
 			name, out := args[0], command.OutOrStdout()
-			client, err := kube.client()
+			client, err := api.client()
 			if err != nil {
 				return err
 			}
@@ -54,7 +54,7 @@ hub finish without the edge. It deletes nothing itself, and first shows its plan
 			return nil
 		},
 	}
-	kube.register(command.Flags())
+	api.register(command.Flags())
 	command.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
 	return command
 }

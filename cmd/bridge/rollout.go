@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/fleet"
+	"github.com/ocm-mqtt-bridge/bridge/internal/operator/fleet"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 )
 
@@ -23,7 +23,7 @@ func rolloutCommand() *cobra.Command {
 }
 
 func approveCommand() *cobra.Command {
-	var kube kubeFlags
+	var api kubeFlags
 	var yes bool
 	command := &cobra.Command{
 		Use:   "approve NAMESPACE/TEMPLATE",
@@ -40,7 +40,7 @@ good for that one removal only.`,
 			if err != nil {
 				return err
 			}
-			client, err := kube.client()
+			client, err := api.client()
 			if err != nil {
 				return err
 			}
@@ -60,7 +60,7 @@ good for that one removal only.`,
 			return nil
 		},
 	}
-	kube.register(command.Flags())
+	api.register(command.Flags())
 	command.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
 	return command
 }

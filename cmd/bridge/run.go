@@ -15,20 +15,20 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/engine"
+	"github.com/ocm-mqtt-bridge/bridge/internal/hub/engine"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
 
 // runFlags describe a daemon.
 type runFlags struct {
-	kube        kubeFlags
+	api         kubeFlags
 	broker      brokerFlags
 	given       engine.Config
 	leaderElect bool
 }
 
 func (f *runFlags) register(flags *pflag.FlagSet) {
-	f.kube.register(flags)
+	f.api.register(flags)
 	f.broker.register(flags)
 	f.given = engine.Defaults()
 	c := &f.given
@@ -71,8 +71,8 @@ func (f *runFlags) config() (engine.Config, error) {
 	if err := c.Topics.CheckForSource(c.Source); err != nil {
 		return c, fmt.Errorf("--mqtt-config: %w", err)
 	}
-	if c.Hub, err = f.kube.config(); err == nil && f.leaderElect && c.LeaderElectionNamespace == "" {
-		c.LeaderElectionNamespace, _, err = f.kube.loader().Namespace()
+	if c.Hub, err = f.api.config(); err == nil && f.leaderElect && c.LeaderElectionNamespace == "" {
+		c.LeaderElectionNamespace, _, err = f.api.loader().Namespace()
 	}
 	return c, err
 }

@@ -11,12 +11,12 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/fleet"
+	"github.com/ocm-mqtt-bridge/bridge/internal/operator/fleet"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
 
 func statusCommand() *cobra.Command {
-	var kube kubeFlags
+	var api kubeFlags
 	var source, output string
 	var watch bool
 	command := &cobra.Command{
@@ -31,7 +31,7 @@ func statusCommand() *cobra.Command {
   # The clusters that are behind
   bridge status -o json | jq -r '.clusters[] | select(.behind > 0).name'`,
 		Args:              clusterArgs(0, 1),
-		ValidArgsFunction: kube.completeClusters,
+		ValidArgsFunction: api.completeClusters,
 		RunE: func(command *cobra.Command, args []string) error {
 			if output != "table" && output != "json" {
 				return fmt.Errorf("--output is table or json, not %q", output)
@@ -39,7 +39,7 @@ func statusCommand() *cobra.Command {
 			if err := wire.CheckName(source); source != "" && err != nil {
 				return fmt.Errorf("--source-id: %w", err)
 			}
-			client, err := kube.client()
+			client, err := api.client()
 			if err != nil {
 				return err
 			}
@@ -51,7 +51,7 @@ func statusCommand() *cobra.Command {
 		},
 	}
 	flags := command.Flags()
-	kube.register(flags)
+	api.register(flags)
 	flags.StringVar(&source, "source-id", "", "show only the clusters of this source `id`")
 	flags.StringVarP(&output, "output", "o", "table", "`format`: table or json")
 	flags.BoolVarP(&watch, "watch", "w", false, "keep running, and print again after each change")

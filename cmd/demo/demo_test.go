@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/hub"
-	"github.com/ocm-mqtt-bridge/bridge/internal/testbed"
+	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
+	"github.com/ocm-mqtt-bridge/bridge/internal/testing/testbed"
 )
 
 func TestTourConvergesOutsideTheCheckoutAndLeavesNoFiles(t *testing.T) {
@@ -49,8 +49,8 @@ func TestExamplesFitTheHubsSchemas(t *testing.T) {
 		}
 	}
 	client := hubClient{h.Kube.RESTClient()}
-	for file, resource := range map[string]hub.Resource{
-		"cluster.yaml": hub.Clusters, "work.yaml": hub.Works, "template.yaml": hub.Templates, "reference.yaml": hub.References,
+	for file, resource := range map[string]kube.Resource{
+		"cluster.yaml": kube.Clusters, "work.yaml": kube.Works, "template.yaml": kube.Templates, "reference.yaml": kube.References,
 	} {
 		if err := client.apply(ctx, resource, file); err != nil {
 			t.Errorf("%s: %v", file, err)

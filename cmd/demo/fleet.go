@@ -12,8 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	workv1 "open-cluster-management.io/api/work/v1"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/hub"
-	"github.com/ocm-mqtt-bridge/bridge/internal/simedge"
+	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
+	"github.com/ocm-mqtt-bridge/bridge/internal/testing/simedge"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 )
 
@@ -45,9 +45,9 @@ type work struct {
 }
 
 func (w *world) look(ctx context.Context) (fleet, error) {
-	clusters, clustersErr := w.list(ctx, hub.Clusters)
-	works, worksErr := w.list(ctx, hub.Works)
-	references, referencesErr := w.list(ctx, hub.References)
+	clusters, clustersErr := w.list(ctx, kube.Clusters)
+	works, worksErr := w.list(ctx, kube.Works)
+	references, referencesErr := w.list(ctx, kube.References)
 	if err := errors.Join(clustersErr, worksErr, referencesErr); err != nil {
 		return nil, err
 	}
@@ -100,7 +100,7 @@ func clusterState(object hubObject) string {
 
 func describeWork(object hubObject, held []string) work {
 	w := work{name: object.Name, revision: object.Generation, state: waiting, onEdge: strings.Join(held, ", ")}
-	if w.template = object.Kind == hub.References.Kind; w.template {
+	if w.template = object.Kind == kube.References.Kind; w.template {
 		w.revision = object.Status.TemplateGeneration
 	}
 	// A reference's conditions count versions on the wire, and its revision is the one that they describe.

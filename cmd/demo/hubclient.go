@@ -12,18 +12,18 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/ocm-mqtt-bridge/bridge/examples"
-	"github.com/ocm-mqtt-bridge/bridge/internal/hub"
+	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
 )
 
 // hubClient does what a user would do with kubectl.
 type hubClient struct{ rest rest.Interface }
 
-func at(request *rest.Request, r hub.Resource, namespace string) *rest.Request {
+func at(request *rest.Request, r kube.Resource, namespace string) *rest.Request {
 	return request.AbsPath("apis", r.Group, r.Version).NamespaceIfScoped(namespace, namespace != "").Resource(r.Resource)
 }
 
 // apply applies a file of examples/ after replacing old text with new, pair by pair.
-func (c hubClient) apply(ctx context.Context, r hub.Resource, file string, oldNew ...string) error {
+func (c hubClient) apply(ctx context.Context, r kube.Resource, file string, oldNew ...string) error {
 	text, err := examples.FS.ReadFile(file)
 	if err != nil {
 		return err
@@ -40,10 +40,10 @@ func (c hubClient) apply(ctx context.Context, r hub.Resource, file string, oldNe
 
 // accept creates a cluster, or accepts one that has asked to join.
 func (c hubClient) accept(ctx context.Context, cluster string) error {
-	return c.apply(ctx, hub.Clusters, "cluster.yaml", "edge-1", cluster, "env: prod", "env: "+envs[cluster])
+	return c.apply(ctx, kube.Clusters, "cluster.yaml", "edge-1", cluster, "env: prod", "env: "+envs[cluster])
 }
 
-func (c hubClient) delete(ctx context.Context, r hub.Resource, namespace, name string) error {
+func (c hubClient) delete(ctx context.Context, r kube.Resource, namespace, name string) error {
 	return at(c.rest.Delete(), r, namespace).Name(name).Do(ctx).Error()
 }
 
@@ -59,7 +59,7 @@ type hubObject struct {
 	}
 }
 
-func (c hubClient) list(ctx context.Context, r hub.Resource) ([]hubObject, error) {
+func (c hubClient) list(ctx context.Context, r kube.Resource) ([]hubObject, error) {
 	data, err := at(c.rest.Get(), r, "").DoRaw(ctx)
 	if err != nil {
 		return nil, err

@@ -7,8 +7,8 @@ import (
 	"reflect"
 	"time"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/hub"
-	"github.com/ocm-mqtt-bridge/bridge/internal/testbed"
+	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
+	"github.com/ocm-mqtt-bridge/bridge/internal/testing/testbed"
 )
 
 const stepTimeout = time.Minute
@@ -36,7 +36,7 @@ func steps(ctx context.Context, w *world) []step {
 	}
 	say := func(message string) func() error {
 		return everywhere(func(cluster string) error {
-			return w.apply(ctx, hub.Works, "work.yaml", "edge-1", cluster, "hello, edge", message)
+			return w.apply(ctx, kube.Works, "work.yaml", "edge-1", cluster, "hello, edge", message)
 		})
 	}
 	return []step{{
@@ -71,15 +71,15 @@ func steps(ctx context.Context, w *world) []step {
 		fleet{edge(1, online, hello2), edge(2, online, hello2), edge(3, online, hello2)},
 	}, {
 		"One template fans out to every cluster with env=prod",
-		func() error { return w.apply(ctx, hub.Templates, "template.yaml") },
+		func() error { return w.apply(ctx, kube.Templates, "template.yaml") },
 		fleet{edge(1, online, banner1, hello2), edge(2, online, hello2), edge(3, online, banner1, hello2)},
 	}, {
 		"One edit of the template updates them all",
-		func() error { return w.apply(ctx, hub.Templates, "template.yaml", "spring", "summer") },
+		func() error { return w.apply(ctx, kube.Templates, "template.yaml", "spring", "summer") },
 		fleet{edge(1, online, banner2, hello2), edge(2, online, hello2), edge(3, online, banner2, hello2)},
 	}, {
 		"The works are deleted, and leave the hub once their edges confirm",
-		everywhere(func(cluster string) error { return w.delete(ctx, hub.Works, cluster, "hello") }),
+		everywhere(func(cluster string) error { return w.delete(ctx, kube.Works, cluster, "hello") }),
 		fleet{edge(1, online, banner2), edge(2, online), edge(3, online, banner2)},
 	}}
 }

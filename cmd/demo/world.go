@@ -10,9 +10,9 @@ import (
 	"sync"
 
 	"github.com/ocm-mqtt-bridge/bridge/examples"
-	"github.com/ocm-mqtt-bridge/bridge/internal/engine"
-	"github.com/ocm-mqtt-bridge/bridge/internal/simedge"
-	"github.com/ocm-mqtt-bridge/bridge/internal/testbed"
+	"github.com/ocm-mqtt-bridge/bridge/internal/hub/engine"
+	"github.com/ocm-mqtt-bridge/bridge/internal/testing/simedge"
+	"github.com/ocm-mqtt-bridge/bridge/internal/testing/testbed"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/broker"
 )
 

@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/hub"
+	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
 )
 
@@ -21,22 +21,22 @@ var ErrTaken = errors.New("the hub has a namespace of that name, and removing th
 
 // CheckNamespace takes the namespace of a new cluster's name, or nil if there is none. It is the
 // cluster's if it has the cluster's label, or, since users make some by hand, its lease or works.
-func CheckNamespace(ctx context.Context, client *hub.Client, namespace *metav1.PartialObjectMetadata) error {
+func CheckNamespace(ctx context.Context, client *kube.Client, namespace *metav1.PartialObjectMetadata) error {
 	if namespace == nil || namespace.Labels[clusterv1.ClusterNameLabelKey] == namespace.Name {
 		return nil
 	}
 	name := namespace.Name
-	if _, err := client.Get(ctx, hub.Leases, name, handlers.LeaseName); !apierrors.IsNotFound(err) {
+	if _, err := client.Get(ctx, kube.Leases, name, handlers.LeaseName); !apierrors.IsNotFound(err) {
 		return err
 	}
-	for _, works := range []hub.Resource{hub.References, hub.Works} {
+	for _, works := range []kube.Resource{kube.References, kube.Works} {
 		data, err := client.Raw(ctx, path.Join("/apis", works.APIVersion(), "namespaces", name, works.Resource))
 		if apierrors.IsNotFound(err) {
 			continue
 		} else if err != nil {
 			return err
 		}
-		list, err := hub.JSON[struct {
+		list, err := kube.JSON[struct {
 			Items []struct{} `json:"items"`
 		}](data)
 		if err != nil || len(list.Items) > 0 {

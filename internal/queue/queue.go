@@ -1,5 +1,5 @@
 // Package queue is where ordering, coalescing, fairness, retry and backoff are
-// written once, on client-go's workqueue.
+// written once.
 package queue
 
 import (
@@ -22,64 +22,69 @@ const (
 	maxRetry = 5 * time.Second // jitter adds up to as much again
 )
 
-// A Key names one unit of work. Name is empty for work on the cluster as a whole.
+// A Key names an object in a cluster's namespace. The keys of one cluster share its turns.
 type Key struct{ Cluster, Name string }
+
+// ClusterName makes a Queue fair to the key's cluster. Other key types can have this method too.
+func (k Key) ClusterName() string { return k.Cluster }
+
+func (k Key) String() string { return k.Cluster + "/" + k.Name }
 
 // A Queue holds each key at most once and gives it to one worker at a time.
 // Clusters take turns, so a busy one does not delay the others.
-type Queue struct {
+type Queue[K comparable] struct {
 	name    string
-	keys    workqueue.TypedDelayingInterface[Key]
-	backoff workqueue.TypedRateLimiter[Key]
-	turns   *roundRobin
-	failing failures
+	fair    *fair[K]
+	delayed workqueue.TypedDelayingInterface[K] // adds to fair when the time has come
+	backoff workqueue.TypedRateLimiter[K]
+	failing failures[K]
 	active  atomic.Int32
 	aside   atomic.Int32 // of active, those that have stepped aside
-	retries prometheus.Counter
+	onRetry func()
 	log     *slog.Logger
 }
 
-// New returns a queue whose depth and age are exported under name.
-func New(name string, m *metrics.Metrics, log *slog.Logger) *Queue {
-	turns := newRoundRobin()
-	labels := prometheus.Labels{"queue": name}
-	q := &Queue{
-		name:  name,
-		turns: turns,
-		keys: workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[Key]{
-			Queue: workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[Key]{Queue: turns}),
-		}),
-		backoff: workqueue.NewTypedItemExponentialFailureRateLimiter[Key](minRetry, maxRetry),
-		failing: failures{since: map[Key]time.Time{}},
-		retries: m.Retries.With(labels),
-		log:     log,
+// New returns a queue that logs under name.
+func New[K comparable](name string, log *slog.Logger) *Queue[K] {
+	q := &Queue[K]{
+		name: name, fair: newFair[K](), log: log, onRetry: func() {},
+		backoff: workqueue.NewTypedItemExponentialFailureRateLimiter[K](minRetry, maxRetry),
+		failing: failures[K]{since: map[K]time.Time{}},
 	}
-	m.Observe("queue_depth", "Keys that wait for a worker.", labels, func() float64 { return float64(turns.waiting()) })
+	q.delayed = workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[K]{Queue: q.fair})
+	return q
+}
+
+// NewMeasured is New for a queue whose depth, age and retries are exported under name.
+func NewMeasured[K comparable](name string, m *metrics.Metrics, log *slog.Logger) *Queue[K] {
+	q, labels := New[K](name, log), prometheus.Labels{"queue": name}
+	q.onRetry = m.Retries.With(labels).Inc
+	m.Observe("queue_depth", "Keys that wait for a worker.", labels, func() float64 { return float64(q.fair.Len()) })
 	m.Observe("queue_oldest_seconds", "Age of the oldest key that waits or keeps failing.", labels,
-		func() float64 { return max(turns.oldest(), q.failing.oldest()).Seconds() })
+		func() float64 { return max(q.fair.oldest(), q.failing.oldest()).Seconds() })
 	return q
 }
 
 // Add queues key. If a worker has it now, it is handled again afterwards.
-func (q *Queue) Add(key Key) { q.keys.Add(key) }
+func (q *Queue[K]) Add(key K) { q.fair.Add(key) }
 
 // AddAfter queues key after delay, or earlier if it is already due earlier.
-func (q *Queue) AddAfter(key Key, delay time.Duration) { q.keys.AddAfter(key, delay) }
+func (q *Queue[K]) AddAfter(key K, delay time.Duration) { q.delayed.AddAfter(key, delay) }
 
 // Load returns the number of keys that wait or are being handled.
-func (q *Queue) Load() int { return q.turns.waiting() + int(q.active.Load()) }
+func (q *Queue[K]) Load() int { return q.fair.Len() + int(q.active.Load()) }
 
 // Backlog is Load without the keys that have stepped aside, which delay no other.
-func (q *Queue) Backlog() int { return q.Load() - int(q.aside.Load()) }
+func (q *Queue[K]) Backlog() int { return q.Load() - int(q.aside.Load()) }
 
 // Run handles keys until ctx ends. A key whose handler fails is retried with
 // backoff, unless the error is Permanent.
-func (q *Queue) Run(ctx context.Context, workers int, handle func(context.Context, Key) error) {
+func (q *Queue[K]) Run(ctx context.Context, workers int, handle func(context.Context, K) error) {
 	var group sync.WaitGroup
 	var work func()
 	work = func() {
 		for {
-			key, shutDown := q.keys.Get()
+			key, shutDown := q.fair.Get()
 			if shutDown || ctx.Err() != nil || !q.serve(ctx, key, handle, func() { group.Go(work) }) {
 				return
 			}
@@ -89,17 +94,17 @@ func (q *Queue) Run(ctx context.Context, workers int, handle func(context.Contex
 		group.Go(work)
 	}
 	<-ctx.Done()
-	q.keys.ShutDown()
+	q.delayed.ShutDown()
 	group.Wait()
 }
 
 // serve handles one key. It returns false if the handler stepped aside, and replace has started another worker.
-func (q *Queue) serve(ctx context.Context, key Key, handle func(context.Context, Key) error, replace func()) (stayed bool) {
+func (q *Queue[K]) serve(ctx context.Context, key K, handle func(context.Context, K) error, replace func()) (stayed bool) {
 	var place sync.Once // given up by whichever comes first, stepping aside or finishing
 	stepAside := func() {
 		place.Do(func() {
 			q.aside.Add(1)
-			q.turns.done(key)
+			q.fair.leave(key)
 			replace()
 		})
 	}
@@ -108,9 +113,9 @@ func (q *Queue) serve(ctx context.Context, key Key, handle func(context.Context,
 	if err := handle(context.WithValue(ctx, stepAsideKey{}, stepAside), key); ctx.Err() == nil {
 		q.settle(key, err)
 	}
-	q.keys.Done(key)
+	q.fair.Done(key)
 	place.Do(func() {
-		q.turns.done(key)
+		q.fair.leave(key)
 		stayed = true
 	})
 	if !stayed {
@@ -129,19 +134,18 @@ func StepAside(ctx context.Context) {
 	}
 }
 
-func (q *Queue) settle(key Key, err error) {
+func (q *Queue[K]) settle(key K, err error) {
 	if err == nil || IsPermanent(err) {
 		q.backoff.Forget(key)
 		q.failing.remove(key)
 	} else {
-		q.retries.Inc()
+		q.onRetry()
 		q.failing.add(key)
-		q.keys.AddAfter(key, wait.Jitter(q.backoff.When(key), 1))
+		q.delayed.AddAfter(key, wait.Jitter(q.backoff.When(key), 1))
 	}
 	// The first few failures are mostly races that the next attempt settles.
 	if IsPermanent(err) || err != nil && q.backoff.NumRequeues(key) > 3 {
-		q.log.Warn("queued work failed", "queue", q.name, "cluster", key.Cluster, "name", key.Name,
-			"retrying", !IsPermanent(err), "error", err)
+		q.log.Warn("queued work failed", "queue", q.name, "key", key, "retrying", !IsPermanent(err), "error", err)
 	}
 }
 
@@ -157,12 +161,12 @@ func IsPermanent(err error) bool { return errors.As(err, new(permanentError)) }
 
 // failures remembers since when keys have been failing. They wait outside the
 // queue, so without this a hub that refuses every write would look idle.
-type failures struct {
+type failures[K comparable] struct {
 	mu    sync.Mutex
-	since map[Key]time.Time
+	since map[K]time.Time
 }
 
-func (f *failures) add(key Key) {
+func (f *failures[K]) add(key K) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if _, known := f.since[key]; !known {
@@ -170,13 +174,13 @@ func (f *failures) add(key Key) {
 	}
 }
 
-func (f *failures) remove(key Key) {
+func (f *failures[K]) remove(key K) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	delete(f.since, key)
 }
 
-func (f *failures) oldest() (age time.Duration) {
+func (f *failures[K]) oldest() (age time.Duration) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, since := range f.since {

@@ -19,9 +19,9 @@ import (
 
 func at(cluster, name string) queue.Key { return queue.Key{Cluster: cluster, Name: name} }
 
-func newQueue() (*queue.Queue, *prometheus.Registry) {
+func newQueue() (*queue.Queue[queue.Key], *prometheus.Registry) {
 	registry := prometheus.NewRegistry()
-	return queue.New("test", metrics.New(registry), slog.New(slog.DiscardHandler)), registry
+	return queue.NewMeasured[queue.Key]("test", metrics.New(registry), slog.New(slog.DiscardHandler)), registry
 }
 
 func TestClustersTakeTurnsAndAKeyIsQueuedOnce(t *testing.T) {
@@ -64,6 +64,30 @@ func TestOneClusterCannotTakeEveryWorker(t *testing.T) {
 		synctest.Wait()
 		if len(started) != 101 || q.Load() != 0 {
 			t.Errorf("%d keys were handled, and the load is %d", len(started), q.Load())
+		}
+	})
+}
+
+func TestAKeyThatIsAddedWhileItIsHandledComesOnceMore(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := queue.New[string]("test", slog.New(slog.DiscardHandler))
+		started, finish := make(chan string, 10), make(chan struct{})
+		go q.Run(t.Context(), 4, func(ctx context.Context, key string) error {
+			started <- key
+			<-finish
+			return ctx.Err()
+		})
+		for range 3 {
+			q.Add("a")
+			synctest.Wait()
+		}
+		if len(started) != 1 {
+			t.Errorf("%d workers have the key", len(started))
+		}
+		close(finish)
+		synctest.Wait()
+		if len(started) != 2 || q.Load() != 0 {
+			t.Errorf("it was handled %d times, and the load is %d", len(started), q.Load())
 		}
 	})
 }

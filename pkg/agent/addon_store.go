@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	addonv1alpha1 "open-cluster-management.io/api/addon/v1alpha1"
 
+	"github.com/ocm-mqtt-bridge/bridge/internal/objects"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
 )
 
@@ -139,7 +140,7 @@ func (s *addOnStore) unsent(restoreHealth bool, now time.Time) (addOns []*handle
 		c := meta.FindStatusCondition(entry.shown.Status.Conditions, available)
 		if restoreHealth && entry.health != nil && c != nil && c.Reason == handlers.ReasonLeaseStopped {
 			status := entry.shown.Status
-			status.Conditions = handlers.WithConditions(status.Conditions, now, *entry.health)
+			status.Conditions = objects.WithConditions(status.Conditions, now, *entry.health)
 			_ = s.edit(entry, status) // a change of conditions alone cannot fail
 		}
 		if entry.unsent {
@@ -170,7 +171,7 @@ func (e *statusEdits) with(before, after addonv1alpha1.ManagedClusterAddOnStatus
 		}
 	}
 	before.Conditions, after.Conditions = nil, nil
-	patch, err := handlers.MergePatch(before, after)
+	patch, err := objects.MergePatch(before, after)
 	if err == nil {
 		edits.rest, err = jsonpatch.MergeMergePatches(edits.rest, patch)
 	}
@@ -181,7 +182,7 @@ func (e *statusEdits) apply(status addonv1alpha1.ManagedClusterAddOnStatus) addo
 	if e == nil {
 		return status
 	}
-	status, _ = handlers.ApplyMergePatch(status, e.rest) // a copy; the patch came from values of this type
+	status, _ = objects.ApplyMergePatch(status, e.rest) // a copy; the patch came from values of this type
 	for _, name := range slices.Sorted(maps.Keys(e.conditions)) {
 		switch edit, held := e.conditions[name], meta.FindStatusCondition(status.Conditions, name); {
 		case edit == nil:

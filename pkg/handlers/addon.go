@@ -2,11 +2,9 @@ package handlers
 
 import (
 	"cmp"
-	jsonv1 "encoding/json"
 	"fmt"
 	"time"
 
-	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -14,6 +12,7 @@ import (
 	addonv1beta1 "open-cluster-management.io/api/addon/v1beta1"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 
+	"github.com/ocm-mqtt-bridge/bridge/internal/objects"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
 
@@ -74,11 +73,11 @@ func decodeAddOn(held *AddOn, kind wire.Kind, payload []byte) (*AddOn, error) {
 	if err := cmp.Or(convert(shown.(*addonv1beta1.ManagedClusterAddOn), &before, nil), convert(beta, &request, nil)); err != nil {
 		return nil, err
 	}
-	change, err := MergePatch(before.Status, request.Status)
+	change, err := objects.MergePatch(before.Status, request.Status)
 	if err != nil {
 		return nil, err
 	}
-	if request.Status, err = ApplyMergePatch(held.Status, change); err != nil {
+	if request.Status, err = objects.ApplyMergePatch(held.Status, change); err != nil {
 		return nil, fmt.Errorf("%w: %.200s", wire.ErrMalformed, err.Error())
 	}
 	return &request, nil
@@ -92,7 +91,7 @@ func AddOnOfUnknownCluster(addOn *AddOn, cluster *clusterv1.ManagedCluster, now 
 		return nil
 	}
 	updated := *addOn
-	updated.Status.Conditions = WithConditions(addOn.Status.Conditions, now, leaseStopped(available))
+	updated.Status.Conditions = objects.WithConditions(addOn.Status.Conditions, now, leaseStopped(available))
 	return &updated
 }
 
@@ -118,27 +117,4 @@ func AddOnHealth(lease *coordinationv1.Lease, now time.Time) metav1.Condition {
 		health.Status, health.Reason, health.Message = metav1.ConditionFalse, addonv1alpha1.AddonAvailableReasonLeaseUpdateStopped, "The add-on has not renewed its lease for five minutes."
 	}
 	return health
-}
-
-// MergePatch returns the JSON merge patch that turns from into to. Unlike a
-// whole object, it leaves alone the fields that this build does not know.
-func MergePatch[T any](from, to T) ([]byte, error) {
-	before, errBefore := jsonv1.Marshal(from)
-	after, errAfter := jsonv1.Marshal(to)
-	if err := cmp.Or(errBefore, errAfter); err != nil {
-		return nil, err
-	}
-	return jsonpatch.CreateMergePatch(before, after)
-}
-
-// ApplyMergePatch returns a patched copy of value.
-func ApplyMergePatch[T any](value T, patch []byte) (patched T, err error) {
-	document, err := jsonv1.Marshal(value)
-	if err == nil {
-		document, err = jsonpatch.MergePatch(document, patch)
-	}
-	if err == nil {
-		err = jsonv1.Unmarshal(document, &patched)
-	}
-	return patched, err
 }

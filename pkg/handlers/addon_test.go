@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 
+	"github.com/ocm-mqtt-bridge/bridge/internal/objects"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
@@ -44,7 +45,7 @@ func TestAnAddOnUpdateChangesOnlyTheStatusInEitherVersion(t *testing.T) {
 					t.Fatal(err)
 				}
 				document, _ := json.Marshal(sent)
-				payload, _ := handlers.ApplyMergePatch(json.RawMessage(document), []byte(test.edit))
+				payload, _ := objects.ApplyMergePatch(json.RawMessage(document), []byte(test.edit))
 				got, err := handlers.UpdateAddOnStatus(held, kind, payload, hubTime)
 				if !errors.Is(err, test.fault) {
 					t.Fatalf("got %v, want %v", err, test.fault)

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 
+	"github.com/ocm-mqtt-bridge/bridge/internal/objects"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
@@ -137,7 +138,7 @@ func UpdateClusterStatus(held, report clusterv1.ManagedClusterStatus, now time.T
 	updated.Conditions, updated.ManagedNamespaces = held.Conditions, held.ManagedNamespaces
 	for _, condition := range report.Conditions {
 		if !slices.Contains(hubConditions, condition.Type) {
-			updated.Conditions = WithConditions(updated.Conditions, now, condition)
+			updated.Conditions = objects.WithConditions(updated.Conditions, now, condition)
 		} else if !meta.IsStatusConditionPresentAndEqual(held.Conditions, condition.Type, condition.Status) {
 			return held, fmt.Errorf("%w: only the hub sets condition %s", wire.ErrForbidden, condition.Type)
 		}

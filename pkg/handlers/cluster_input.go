@@ -4,16 +4,14 @@ import (
 	"cmp"
 	"fmt"
 	"regexp"
-	"slices"
-	"time"
 
 	"github.com/go-json-experiment/json"
-	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/ocm-mqtt-bridge/bridge/internal/objects"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
 
@@ -59,11 +57,10 @@ func checkEdgeConditions(conditions []metav1.Condition) error {
 	return cmp.Or(checkTimes(conditions), invalidFields(metavalidation.ValidateConditions(conditions, field.NewPath("status", "conditions"))))
 }
 
-// checkTimes refuses the years around 0 and 9999, which Go writes in a form that it cannot read back.
 func checkTimes(conditions []metav1.Condition) error {
 	for _, condition := range conditions {
-		if year := condition.LastTransitionTime.UTC().Year(); year < 1 || year > 9000 {
-			return fmt.Errorf("%w: condition %.80q changed in the year %d", wire.ErrMalformed, condition.Type, year)
+		if !objects.Storable(condition.LastTransitionTime) {
+			return fmt.Errorf("%w: condition %.80q changed in the year %d", wire.ErrMalformed, condition.Type, condition.LastTransitionTime.UTC().Year())
 		}
 	}
 	return nil
@@ -74,14 +71,4 @@ func invalidFields(problems field.ErrorList) error {
 		return nil
 	}
 	return fmt.Errorf("%w: %.500s", wire.ErrMalformed, problems[0].Error())
-}
-
-// WithConditions returns a copy of conditions with updates set. Those whose status changes get the time now.
-func WithConditions(conditions []metav1.Condition, now time.Time, updates ...metav1.Condition) []metav1.Condition {
-	conditions = slices.Clone(conditions)
-	for _, update := range updates {
-		update.LastTransitionTime = metav1.NewTime(now).Rfc3339Copy()
-		meta.SetStatusCondition(&conditions, update)
-	}
-	return conditions
 }

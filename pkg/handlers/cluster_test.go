@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 
+	"github.com/ocm-mqtt-bridge/bridge/internal/objects"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
@@ -23,7 +24,7 @@ func fromJSON[T any](t *testing.T, documents ...string) *T {
 	var object T
 	for _, document := range documents {
 		var err error
-		if object, err = handlers.ApplyMergePatch(object, []byte(document)); err != nil {
+		if object, err = objects.ApplyMergePatch(object, []byte(document)); err != nil {
 			t.Fatalf("%s: %v", document, err)
 		}
 	}

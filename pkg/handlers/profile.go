@@ -10,6 +10,7 @@ import (
 	clusterv1beta2 "open-cluster-management.io/api/cluster/v1beta2"
 	inventory "sigs.k8s.io/cluster-inventory-api/apis/v1alpha1"
 
+	"github.com/ocm-mqtt-bridge/bridge/internal/objects"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 )
 
@@ -62,7 +63,7 @@ func WantedProfile(profile *inventory.ClusterProfile, cluster *clusterv1.Managed
 		{clusterv1.ManagedClusterConditionJoined, "Joined"},
 	} {
 		if c := meta.FindStatusCondition(cluster.Status.Conditions, names.from); c != nil {
-			status.Conditions = WithConditions(status.Conditions, now, metav1.Condition{Type: names.to, Status: c.Status, Reason: c.Reason, Message: c.Message})
+			status.Conditions = objects.WithConditions(status.Conditions, now, metav1.Condition{Type: names.to, Status: c.Status, Reason: c.Reason, Message: c.Message})
 		} else {
 			meta.RemoveStatusCondition(&status.Conditions, names.to)
 		}

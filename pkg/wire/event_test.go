@@ -15,7 +15,7 @@ import (
 	"github.com/eclipse/paho.golang/paho"
 	"pgregory.net/rapid"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/recording"
+	"github.com/ocm-mqtt-bridge/bridge/internal/testing/recording"
 )
 
 func anyEvent(t *rapid.T) *Event {

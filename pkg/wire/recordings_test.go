@@ -8,7 +8,7 @@ import (
 
 	"github.com/eclipse/paho.golang/paho"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/recording"
+	"github.com/ocm-mqtt-bridge/bridge/internal/testing/recording"
 )
 
 func eachRecorded(t *testing.T, check func(*testing.T, recording.Message, *Event)) {

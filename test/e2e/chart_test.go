@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/yaml"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/engine"
+	"github.com/ocm-mqtt-bridge/bridge/internal/hub/engine"
 )
 
 func TestTheChartGrantsWhatTheBridgeNeedsAndNoMore(t *testing.T) {

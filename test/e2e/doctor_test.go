@@ -5,7 +5,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/testbed"
+	"github.com/ocm-mqtt-bridge/bridge/internal/testing/testbed"
 )
 
 func TestTheDoctorFindsMissingCRDsAndASmallPacketLimit(t *testing.T) {

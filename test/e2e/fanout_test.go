@@ -11,8 +11,8 @@ import (
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 	workv1alpha1 "open-cluster-management.io/api/work/v1alpha1"
 
-	hubapi "github.com/ocm-mqtt-bridge/bridge/internal/hub"
-	"github.com/ocm-mqtt-bridge/bridge/internal/testbed"
+	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
+	"github.com/ocm-mqtt-bridge/bridge/internal/testing/testbed"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 )
 
@@ -133,14 +133,14 @@ func TestADeletedClusterStaysUntilItsDeletedWorksAreConfirmed(t *testing.T) {
 	f.startTemplateBridge("--kubeconfig", gate.kubeconfig)
 	e := f.addEdge()
 	job := e.createWork("job", "1").awaitApplied()
-	cluster := customAt[clusterv1.ManagedCluster](f, hubapi.Clusters, "", e.name)
+	cluster := customAt[clusterv1.ManagedCluster](f, kube.Clusters, "", e.name)
 	cluster.await("is protected", func(object *clusterv1.ManagedCluster) error {
 		return expect(len(object.Finalizers) == 1, "it has the finalizers %v", object.Finalizers)
 	})
 
 	// The bridge sees the cluster's deletion before the work's.
 	e.link.Cut()
-	resume := gate.Stall(hubapi.Works.Resource)
+	resume := gate.Stall(kube.Works.Resource)
 	job.delete()
 	cluster.delete()
 	e.createTemplate("web", "1").selectClusters(v1alpha1.SourceLabel)

@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/simedge"
-	"github.com/ocm-mqtt-bridge/bridge/internal/testbed"
+	"github.com/ocm-mqtt-bridge/bridge/internal/testing/simedge"
+	"github.com/ocm-mqtt-bridge/bridge/internal/testing/testbed"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/broker"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )

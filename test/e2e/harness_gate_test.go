@@ -7,7 +7,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/testbed"
+	"github.com/ocm-mqtt-bridge/bridge/internal/testing/testbed"
 )
 
 // A gate stands between one bridge and the hub, and records its writes.

@@ -8,9 +8,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	workv1 "open-cluster-management.io/api/work/v1"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/enroll"
-	"github.com/ocm-mqtt-bridge/bridge/internal/simedge"
-	"github.com/ocm-mqtt-bridge/bridge/internal/testbed"
+	"github.com/ocm-mqtt-bridge/bridge/internal/operator/enroll"
+	"github.com/ocm-mqtt-bridge/bridge/internal/testing/simedge"
+	"github.com/ocm-mqtt-bridge/bridge/internal/testing/testbed"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/broker"
 )
 

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/testbed"
+	"github.com/ocm-mqtt-bridge/bridge/internal/testing/testbed"
 )
 
 var (

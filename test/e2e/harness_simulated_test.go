@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/simedge"
+	"github.com/ocm-mqtt-bridge/bridge/internal/testing/simedge"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/broker"
 )
 

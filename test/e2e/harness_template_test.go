@@ -14,7 +14,7 @@ import (
 	workv1 "open-cluster-management.io/api/work/v1"
 	workv1alpha1 "open-cluster-management.io/api/work/v1alpha1"
 
-	hubapi "github.com/ocm-mqtt-bridge/bridge/internal/hub"
+	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 )
 
@@ -26,11 +26,11 @@ type custom[T any] struct {
 	uid    types.UID
 }
 
-func customAt[T any](f *fleet, resource hubapi.Resource, namespace, name string) *custom[T] {
+func customAt[T any](f *fleet, resource kube.Resource, namespace, name string) *custom[T] {
 	return &custom[T]{f: f, client: f.hub.dynamic.Resource(resource.GroupVersionResource).Namespace(namespace), name: name}
 }
 
-func (c *custom[T]) create(resource hubapi.Resource, spec map[string]any) {
+func (c *custom[T]) create(resource kube.Resource, spec map[string]any) {
 	c.f.t.Helper()
 	created, err := c.client.Create(c.f.ctx, &unstructured.Unstructured{Object: map[string]any{
 		"apiVersion": resource.APIVersion(), "kind": resource.Kind, "metadata": map[string]any{"name": c.name}, "spec": spec,
@@ -111,8 +111,8 @@ func (e *edge) createTemplate(name, value string) *template {
 func (e *edge) createTemplateIn(namespace, name, value string) *template {
 	e.f.t.Helper()
 	must(e.f.t, e.f.hub.EnsureNamespace(e.f.ctx, namespace))
-	t := &template{customAt[workv1alpha1.ManifestWorkReplicaSet](e.f, hubapi.Templates, namespace, name), namespace, e.name}
-	t.create(hubapi.Templates, map[string]any{
+	t := &template{customAt[workv1alpha1.ManifestWorkReplicaSet](e.f, kube.Templates, namespace, name), namespace, e.name}
+	t.create(kube.Templates, map[string]any{
 		"placementRefs":        []any{map[string]any{"name": "none"}},
 		"manifestWorkTemplate": map[string]any{"workload": map[string]any{"manifests": t.manifests(value)}},
 	})
@@ -154,13 +154,13 @@ type ref struct {
 }
 
 func (f *fleet) refIn(cluster, name string) ref {
-	return ref{customAt[v1alpha1.ReferenceWork](f, hubapi.References, cluster, name)}
+	return ref{customAt[v1alpha1.ReferenceWork](f, kube.References, cluster, name)}
 }
 
 func (f *fleet) createRef(cluster, name, templateNamespace, templateName string) ref {
 	f.t.Helper()
 	r := f.refIn(cluster, name)
-	r.create(hubapi.References, map[string]any{"workReference": map[string]any{"namespace": templateNamespace, "name": templateName}})
+	r.create(kube.References, map[string]any{"workReference": map[string]any{"namespace": templateNamespace, "name": templateName}})
 	return r
 }
 

@@ -14,9 +14,9 @@ import (
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 	workv1 "open-cluster-management.io/api/work/v1"
 
-	operator "github.com/ocm-mqtt-bridge/bridge/internal/fleet"
-	resources "github.com/ocm-mqtt-bridge/bridge/internal/hub"
-	"github.com/ocm-mqtt-bridge/bridge/internal/testbed"
+	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
+	operator "github.com/ocm-mqtt-bridge/bridge/internal/operator/fleet"
+	"github.com/ocm-mqtt-bridge/bridge/internal/testing/testbed"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 )
 
@@ -43,10 +43,10 @@ func (f *fleet) fanOutTo(e *edge) {
 	f.t.Helper()
 	must(f.t, f.hub.EnsureNamespace(f.ctx, f.source))
 	var template unstructured.Unstructured
-	must(f.t, json.Unmarshal([]byte(`{"apiVersion":"`+resources.Templates.APIVersion()+`","kind":"ManifestWorkReplicaSet",
+	must(f.t, json.Unmarshal([]byte(`{"apiVersion":"`+kube.Templates.APIVersion()+`","kind":"ManifestWorkReplicaSet",
 		"metadata":{"name":"`+name+`","annotations":{"`+v1alpha1.ClusterSelectorAnnotation+`":"`+v1alpha1.SourceLabel+`=`+f.source+`"}},
 		"spec":{"placementRefs":[{"name":"none"}],"manifestWorkTemplate":{"workload":{"manifests":[`+string(configMap(e.name, name, "1").Raw)+`]}}}}`), &template))
-	_, err := f.hub.dynamic.Resource(resources.Templates.GroupVersionResource).Namespace(f.source).Create(f.ctx, &template, metav1.CreateOptions{})
+	_, err := f.hub.dynamic.Resource(kube.Templates.GroupVersionResource).Namespace(f.source).Create(f.ctx, &template, metav1.CreateOptions{})
 	must(f.t, err)
 	e.awaitWorkload(name, "1")
 }
@@ -64,7 +64,7 @@ func TestStatusSaysWhichWorkIsBehindAndWhy(t *testing.T) {
 	e.kill()
 	late.set("2")
 	leaving.delete()
-	_, err := f.hub.dynamic.Resource(resources.Templates.GroupVersionResource).Namespace(f.source).Patch(f.ctx, "shared", types.JSONPatchType,
+	_, err := f.hub.dynamic.Resource(kube.Templates.GroupVersionResource).Namespace(f.source).Patch(f.ctx, "shared", types.JSONPatchType,
 		[]byte(`[{"op":"replace","path":"/spec/manifestWorkTemplate/workload/manifests/0/data/value","value":"2"}]`), metav1.PatchOptions{})
 	must(t, err)
 	f.awaitStatus(nil, e.name+" "+f.source+" True Unknown - 1 2 1 1 0", f.source+"/shared 2 0 1 0 0 0")

@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	workv1 "open-cluster-management.io/api/work/v1"
 
-	resources "github.com/ocm-mqtt-bridge/bridge/internal/hub"
+	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 )
 
@@ -53,7 +53,7 @@ func TestRemovingAClusterTakesEveryWorkloadOffItsEdge(t *testing.T) {
 	first := string(shared.get().UID)
 
 	must(t, f.hub.works(e.name).DeleteCollection(f.ctx, metav1.DeleteOptions{}, metav1.ListOptions{}))
-	must(t, f.hub.dynamic.Resource(resources.References.GroupVersionResource).Namespace(e.name).
+	must(t, f.hub.dynamic.Resource(kube.References.GroupVersionResource).Namespace(e.name).
 		DeleteCollection(f.ctx, metav1.DeleteOptions{}, metav1.ListOptions{LabelSelector: "!" + v1alpha1.FanOutLabel}))
 	must(t, f.hub.clusters.Delete(f.ctx, e.name, metav1.DeleteOptions{}))
 	eventually(t, "the cluster is gone", member{f, e.name}.absent)

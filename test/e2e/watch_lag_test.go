@@ -13,7 +13,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 
-	hubapi "github.com/ocm-mqtt-bridge/bridge/internal/hub"
+	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/reference"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
@@ -43,7 +43,7 @@ func carries(value string) match {
 
 func TestADeleteSeenBeforeTheTemplatesOrphanPolicyKeepsTheWorkload(t *testing.T) {
 	gate, e, web, r := gatedReference(t)
-	gate.Stall(hubapi.Templates.Resource)
+	gate.Stall(kube.Templates.Resource)
 	web.patch(orphanTemplate)
 	r.delete()
 
@@ -54,8 +54,8 @@ func TestADeleteSeenBeforeTheTemplatesOrphanPolicyKeepsTheWorkload(t *testing.T)
 
 func TestAForcedDeleteSeenBeforeTheTemplatesOrphanPolicyKeepsTheWorkload(t *testing.T) {
 	gate, e, web, r := gatedReference(t)
-	gate.Stall(hubapi.Templates.Resource)
-	resume := gate.Stall(hubapi.References.Resource)
+	gate.Stall(kube.Templates.Resource)
+	resume := gate.Stall(kube.References.Resource)
 	web.patch(orphanTemplate)
 	r.delete()
 	r.patch(`{"metadata":{"finalizers":null}}`)
@@ -70,12 +70,12 @@ func TestADeleteWaitsWhileTheTemplateCannotBeRead(t *testing.T) {
 	gate, e, web, r := gatedReference(t)
 	var failed atomic.Bool
 	gate.intercept(func(r *http.Request) int {
-		if strings.HasSuffix(r.URL.Path, hubapi.Templates.Resource+"/web") && !failed.Swap(true) {
+		if strings.HasSuffix(r.URL.Path, kube.Templates.Resource+"/web") && !failed.Swap(true) {
 			return http.StatusInternalServerError
 		}
 		return 0
 	})
-	gate.Stall(hubapi.Templates.Resource)
+	gate.Stall(kube.Templates.Resource)
 	web.patch(orphanTemplate)
 	r.delete()
 
@@ -87,7 +87,7 @@ func TestADeleteWaitsWhileTheTemplateCannotBeRead(t *testing.T) {
 
 func TestANewReferenceNeverGetsARevisionFromBeforeItsTime(t *testing.T) {
 	gate, e, web, _ := gatedReference(t)
-	gate.Stall(hubapi.Templates.Resource)
+	gate.Stall(kube.Templates.Resource)
 	web.set("2")
 	second := e.createRef("second", web)
 
@@ -99,7 +99,7 @@ func TestANewReferenceNeverGetsARevisionFromBeforeItsTime(t *testing.T) {
 func TestAReferenceGetsNoEditOfATemplateThatItHasLeft(t *testing.T) {
 	gate, e, web, r := gatedReference(t)
 	next := e.createTemplate("next", "2")
-	gate.Stall(hubapi.References.Resource)
+	gate.Stall(kube.References.Resource)
 	r.patch(`{"spec":{"workReference":{"name":"next"}}}`)
 	web.set("reused")
 
@@ -114,7 +114,7 @@ func TestFanOutIgnoresASelectorThatWasReplacedBeforeTheClusterMatched(t *testing
 	web.selectClusters("site=shop")
 	f.refIn(f.addShop(), "web").awaitExists()
 
-	gate.Stall(hubapi.Templates.Resource)
+	gate.Stall(kube.Templates.Resource)
 	web.selectClusters("site=office")
 	office := f.clusterName()
 	f.createCluster(office)
@@ -135,7 +135,7 @@ func TestFanOutIgnoresALabelThatWasRemovedBeforeTheSelectorMatched(t *testing.T)
 	f.refIn(former, "other").awaitExists()
 	f.refIn(shop, "other").awaitExists()
 
-	gate.Stall(hubapi.Clusters.Resource)
+	gate.Stall(kube.Clusters.Resource)
 	f.patchCluster(former, `{"metadata":{"labels":{"site":"office"}}}`)
 	web.selectClusters("site=shop")
 
@@ -159,7 +159,7 @@ func TestTheViewShowsADeletionWithTheTemplatesLastPolicy(t *testing.T) {
 	defer w.Stop()
 	nextWork(t, w, watch.Added)
 
-	resume := sync.OnceFunc(gate.Stall(hubapi.Templates.Resource))
+	resume := sync.OnceFunc(gate.Stall(kube.Templates.Resource))
 	gate.intercept(func(r *http.Request) int {
 		if r.URL.Query().Has("fieldSelector") { // the view has noticed that it must wait
 			resume()
@@ -177,7 +177,7 @@ func TestAJoinThatRacedItsClusterDoesNotUndoALaterDelete(t *testing.T) {
 	f := newFleet(t)
 	gate := f.startGate()
 	b := f.startBridge("--kubeconfig", gate.kubeconfig)
-	gate.Stall(hubapi.Clusters.Resource)
+	gate.Stall(kube.Clusters.Resource)
 	s := f.addMember(hourLease).script()
 	s.send(wire.Clusters, wire.SpecCreate, clusterv1.ManagedCluster{})
 	b.awaitMetricAtLeast(1, "hub_writes_total", "resource=managedclusters", "outcome=conflict")

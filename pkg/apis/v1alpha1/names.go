@@ -2,6 +2,7 @@ package v1alpha1
 
 import (
 	"fmt"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	workv1 "open-cluster-management.io/api/work/v1"
@@ -82,6 +83,9 @@ const (
 
 // ReasonTooManyWorks is the reason of ConditionWithinLimits.
 const ReasonTooManyWorks = "TooManyWorks"
+
+// StuckAfter is how long a delete may go unconfirmed before it is reported as stuck.
+const StuckAfter = 5 * time.Minute
 
 // NotDelivered returns the condition that says why a work is not sent.
 func NotDelivered(reason, format string, args ...any) *metav1.Condition {

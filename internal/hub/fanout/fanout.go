@@ -1,0 +1,157 @@
+// Package fanout makes a reference in each cluster that a template selects, removes
+// it with care, and protects templates and clusters from going before their works do.
+package fanout
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	clusterv1 "open-cluster-management.io/api/cluster/v1"
+
+	"github.com/ocm-mqtt-bridge/bridge/internal/hub/works"
+	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
+	"github.com/ocm-mqtt-bridge/bridge/internal/objects"
+	"github.com/ocm-mqtt-bridge/bridge/internal/queue"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers/work"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/metrics"
+)
+
+// surveyDelay gathers changes before a template's clusters are counted, since each count visits them all.
+const surveyDelay = 250 * time.Millisecond
+
+// A Controller works on the hub alone. The references that it makes are delivered like any other.
+type Controller struct {
+	Source   string
+	Clusters *kube.Cache[*clusterv1.ManagedCluster]
+	Caches   *works.Caches
+	Metrics  *metrics.Metrics
+	Log      *slog.Logger
+
+	clusters  *queue.Queue[queue.Key]
+	templates *queue.Queue[queue.Key] // for their finalizers
+	surveys   *queue.Queue[queue.Key] // for their removals and conditions
+	ledgers   ledgers
+}
+
+func keyOf(template v1alpha1.WorkReference) queue.Key {
+	return queue.Key{Cluster: template.Namespace, Name: template.Name}
+}
+
+// Serve works until ctx ends. The caches must have synced.
+func (f *Controller) Serve(ctx context.Context) error {
+	f.clusters = queue.NewMeasured[queue.Key]("fanout_clusters", f.Metrics, f.Log)
+	f.templates = queue.NewMeasured[queue.Key]("fanout_templates", f.Metrics, f.Log)
+	f.surveys = queue.NewMeasured[queue.Key]("fanout_removals", f.Metrics, f.Log)
+	for _, cache := range f.Caches.Templates {
+		cache.OnChange(f.onTemplate)
+	}
+	f.Caches.References.OnChange(f.onWork)
+	f.Caches.Works.OnChange(f.onWork)
+	f.Clusters.OnChange(f.onCluster)
+
+	var workers sync.WaitGroup
+	workers.Go(func() { f.clusters.Run(ctx, kube.MaxWrites, f.syncCluster) })
+	workers.Go(func() { f.templates.Run(ctx, 2, f.protectTemplate) })
+	workers.Go(func() { f.surveys.Run(ctx, 2, f.survey) })
+	workers.Wait()
+	return nil
+}
+
+func (f *Controller) onTemplate(change kube.Change[*work.Template]) {
+	template := change.Object().Reference()
+	f.ledgers.note(template, change.New, f.Source, f.Metrics.RemovalsHeld)
+	f.templates.Add(keyOf(template))
+	f.surveys.AddAfter(keyOf(template), surveyDelay)
+	if now := change.New; now != nil && now.Selector != nil && !change.Old.SelectsLike(now) {
+		for _, cluster := range f.Clusters.All() {
+			f.clusters.Add(queue.Key{Cluster: cluster.Name})
+		}
+	}
+}
+
+func (f *Controller) onWork(change kube.Change[*work.Work]) {
+	old, now := change.Old, change.New
+	before, after := old.Templates(), now.Templates()
+	if old != nil && now != nil && slices.Equal(before, after) && old.FannedOut() == now.FannedOut() &&
+		old.Terminating() == now.Terminating() && old.Finalized() == now.Finalized() {
+		return
+	}
+	// A cluster with thousands of works must not be visited for each that it gains.
+	cluster := f.Clusters.Get("", change.Object().Namespace)
+	if cluster != nil && (change.Object().Template != nil || now == nil || cluster.DeletionTimestamp != nil ||
+		!slices.Contains(cluster.Finalizers, v1alpha1.ReferencesFinalizer)) {
+		f.clusters.Add(queue.Key{Cluster: cluster.Name})
+	}
+	for _, template := range slices.Concat(before, after) {
+		f.templates.Add(keyOf(template))
+		f.surveys.AddAfter(keyOf(template), surveyDelay)
+	}
+}
+
+func (f *Controller) onCluster(change kube.Change[*clusterv1.ManagedCluster]) {
+	if old, now := change.Old, change.New; old != nil && now != nil && old.UID == now.UID && old.Generation == now.Generation &&
+		labels.Equals(old.Labels, now.Labels) && slices.Equal(old.Finalizers, now.Finalizers) {
+		return
+	}
+	name := change.Object().Name
+	f.clusters.Add(queue.Key{Cluster: name})
+	for _, ref := range f.Caches.References.In(name) {
+		f.surveys.AddAfter(keyOf(*ref.Template), surveyDelay)
+	}
+}
+
+func (f *Controller) template(name v1alpha1.WorkReference) *work.Template {
+	return f.Caches.Template(name.Namespace, name.Name)
+}
+
+func (f *Controller) allTemplates() (all []*work.Template) {
+	for _, namespace := range f.Caches.Namespaces {
+		all = append(all, f.Caches.Templates[namespace].In(namespace)...)
+	}
+	return all
+}
+
+func (f *Controller) protectTemplate(ctx context.Context, key queue.Key) error {
+	return f.applyTemplate(ctx, key, func(template *work.Template) *kube.Write[*work.Template] {
+		return protect(template, f.Caches.InUse(template.Reference()))
+	})
+}
+
+// applyTemplate is Apply for a template, if it exists.
+func (f *Controller) applyTemplate(ctx context.Context, key queue.Key, decide func(*work.Template) *kube.Write[*work.Template]) error {
+	cache := f.Caches.Templates[key.Cluster]
+	if cache == nil {
+		return nil
+	}
+	err := cache.Apply(ctx, key.Cluster, key.Name, func(template *work.Template) *kube.Write[*work.Template] {
+		if template == nil {
+			return nil
+		}
+		return decide(template)
+	})
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}
+
+// protect returns the write that puts ReferencesFinalizer on an object or takes it off, if one is due.
+func protect[T interface {
+	kube.Object
+	metav1.Object
+}](object T, needed bool) *kube.Write[T] {
+	switch protected := slices.Contains(object.GetFinalizers(), v1alpha1.ReferencesFinalizer); {
+	case needed && !protected && object.GetDeletionTimestamp() == nil:
+		return kube.SetFinalizers(object, objects.With(object.GetFinalizers(), v1alpha1.ReferencesFinalizer))
+	case protected && !needed:
+		return kube.SetFinalizers(object, objects.Without(object.GetFinalizers(), v1alpha1.ReferencesFinalizer))
+	}
+	return nil
+}

@@ -1,0 +1,180 @@
+package fanout
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	clusterv1 "open-cluster-management.io/api/cluster/v1"
+
+	"github.com/ocm-mqtt-bridge/bridge/internal/hub/fanout/removal"
+	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
+	"github.com/ocm-mqtt-bridge/bridge/internal/objects"
+	"github.com/ocm-mqtt-bridge/bridge/internal/queue"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers/work"
+)
+
+// stalledAfter is how long after a cluster stopped matching the template says what its removal waits for.
+const stalledAfter = 3 * removal.Wait
+
+// ledgers are this source's, as the hub last stored them. Nothing is removed on a decision that a restart would forget.
+type ledgers struct{ byTemplate sync.Map }
+
+func (l *ledgers) of(template v1alpha1.WorkReference) removal.Ledger {
+	stored, _ := l.byTemplate.Load(template)
+	ledger, _ := stored.(removal.Ledger)
+	return ledger
+}
+
+// note takes the ledger of a template, which is nil if it is gone.
+func (l *ledgers) note(name v1alpha1.WorkReference, template *work.Template, source string, gauge prometheus.Gauge) {
+	before := l.of(name).Held()
+	if template == nil {
+		l.byTemplate.Delete(name)
+	} else {
+		l.byTemplate.Store(name, removal.Read(template.Conditions)[source])
+	}
+	gauge.Add(float64(len(l.of(name).Held()) - len(before)))
+}
+
+// survey brings a template's ledger and conditions up to date, and queues the clusters that it may leave.
+func (f *Controller) survey(ctx context.Context, key queue.Key) error {
+	var template *work.Template
+	var before, after removal.Ledger
+	var ready []string
+	err := f.applyTemplate(ctx, key, func(current *work.Template) *kube.Write[*work.Template] {
+		all, now := removal.Read(current.Conditions), time.Now()
+		// Nobody else would clear the hold of a source that has been retired.
+		maps.DeleteFunc(all, func(source string, _ removal.Ledger) bool { return !f.hasClusters(source) })
+		template, before = current, all[f.Source]
+		after = before.Next(f.facts(template), now)
+		ready, after.Stalled = f.sortReleased(template, after.Released, now)
+		all[f.Source] = after
+		return f.report(template, all)
+	})
+	if err != nil || template == nil {
+		return err
+	}
+	f.announce(ctx, template, before, after)
+	for _, cluster := range ready {
+		f.clusters.Add(queue.Key{Cluster: cluster})
+	}
+	if delay, due := after.Due(time.Now()); due {
+		f.surveys.AddAfter(key, delay)
+	}
+	return nil
+}
+
+func (f *Controller) hasClusters(source string) bool {
+	return slices.ContainsFunc(f.Clusters.All(), func(cluster *clusterv1.ManagedCluster) bool { return handlers.Ours(cluster, source) })
+}
+
+func (f *Controller) facts(template *work.Template) removal.Facts {
+	facts := removal.Facts{Having: sets.New[string](), Leaving: sets.New[string](), Approval: template.Approval}
+	for _, user := range f.Caches.Users(template.Reference()) {
+		cluster, ref := f.Clusters.Get("", user.Cluster), f.Caches.References.Get(user.Cluster, user.Name)
+		if !handlers.Served(cluster, f.Source) || cluster.DeletionTimestamp != nil || ref == nil || ref.Terminating() || *ref.Template != template.Reference() {
+			continue
+		}
+		facts.Having.Insert(cluster.Name)
+		if ref.FannedOut() && template.Deselects(cluster) {
+			facts.Leaving.Insert(cluster.Name)
+		}
+	}
+	return facts
+}
+
+// sortReleased returns the released clusters that wait for nothing, and a message about those that have waited long.
+func (f *Controller) sortReleased(template *work.Template, released removal.Batches, now time.Time) (ready []string, stalled string) {
+	waiting, example := sets.New[string](), ""
+	for _, batch := range released {
+		for _, name := range batch.Clusters {
+			cluster := f.Clusters.Get("", name)
+			if cluster == nil {
+				continue
+			}
+			if awaited := f.awaited(cluster, template, batch.At); awaited == nil {
+				ready = append(ready, name)
+			} else if now.Sub(batch.At) >= stalledAfter {
+				waiting.Insert(name)
+				example = cmp.Or(example, fmt.Sprintf("%s has yet to apply template %s, and `bridge status %[1]s` says why.", name, awaited.Reference()))
+			}
+		}
+	}
+	if len(waiting) == 0 {
+		return ready, ""
+	}
+	return ready, fmt.Sprintf("The removal from %s waits until what they gained is applied: %s", removal.Some(waiting), example)
+}
+
+// report returns the write that stores the ledgers and keeps FannedOut true to them and to the selector, if one is due.
+func (f *Controller) report(template *work.Template, all removal.Ledgers) *kube.Write[*work.Template] {
+	ours, problem := all.Pages(), template.Problem
+	if template.Selector != nil {
+		problem = all.Problem(template.Reference(), template.Selector.String())
+	}
+	if problem != nil {
+		ours = append(ours, *problem)
+	}
+	conditions := slices.DeleteFunc(slices.Clone(template.Conditions), func(condition metav1.Condition) bool {
+		return condition.Type == v1alpha1.ConditionFannedOut || removal.IsPage(condition)
+	})
+	changed := len(conditions)+len(ours) != len(template.Conditions)
+	for _, want := range ours {
+		stored := meta.FindStatusCondition(template.Conditions, want.Type)
+		stamped := objects.Stamped(&want, stored, template.Generation, metav1.Now())
+		conditions, changed = append(conditions, *stamped), changed || stamped != stored
+		if stamped != stored && template.Problem != nil && want.Type == v1alpha1.ConditionFannedOut {
+			f.Log.Warn("a template is not fanned out", "template", template.Reference(), "cause", want.Message)
+		}
+	}
+	if !changed {
+		return nil
+	}
+	return &kube.Write[*work.Template]{Verb: kube.PatchStatus, Body: map[string]any{
+		"metadata": map[string]any{"resourceVersion": template.ResourceVersion},
+		"status":   map[string]any{"conditions": conditions},
+	}}
+}
+
+// announce says when a hold begins or ends, and when a removal stalls.
+func (f *Controller) announce(ctx context.Context, template *work.Template, before, after removal.Ledger) {
+	log := f.Log.With("template", template.Reference().String())
+	switch approved := before.Held().Intersection(after.Released.Clusters()); {
+	case len(approved) > 0:
+		log.Info("a held removal is approved", "id", before.Hold.ID, "clusters", len(approved))
+	case before.Hold != nil && after.Hold == nil:
+		log.Info("a held removal is undone")
+	case before.Hold == nil && after.Hold != nil:
+		why := after.Why(template.Selector.String())
+		log.Warn("a removal is held", "cause", why)
+		now := metav1.Now()
+		err := f.Caches.Client.Send(ctx, kube.Events, template.Namespace, "", kube.Create, corev1.Event{
+			ObjectMeta: metav1.ObjectMeta{GenerateName: template.Name + "-"},
+			InvolvedObject: corev1.ObjectReference{
+				APIVersion: kube.Templates.APIVersion(), Kind: kube.Templates.Kind, Namespace: template.Namespace, Name: template.Name, UID: template.UID,
+			},
+			Type: corev1.EventTypeWarning, Reason: v1alpha1.ReasonRemovalHeld,
+			Message: fmt.Sprintf("%s Undo the edit, or run `bridge rollout approve %s`.", why, template.Reference()),
+			Source:  corev1.EventSource{Component: "ocm-mqtt-bridge"}, FirstTimestamp: now, LastTimestamp: now, Count: 1,
+		})
+		if err != nil && !apierrors.IsNotFound(err) && ctx.Err() == nil { // not every hub has Events
+			log.Warn("recording an Event failed", "error", err)
+		}
+	}
+	if before.Stalled == "" && after.Stalled != "" {
+		log.Warn("a removal waits", "cause", after.Stalled)
+	}
+}

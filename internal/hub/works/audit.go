@@ -1,0 +1,60 @@
+package works
+
+import (
+	"context"
+	"time"
+
+	"golang.org/x/time/rate"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
+	"github.com/ocm-mqtt-bridge/bridge/internal/queue"
+)
+
+const (
+	// auditRate is in works a second, with each cluster counting as one more.
+	auditRate  = 2000
+	auditBurst = 500
+	// busyAuditCost slows audits to 50 clusters a second while live changes wait. It
+	// does not stop them, or a hub that is always busy would leave restarted edges empty.
+	busyAuditCost = auditRate / 50
+	// surveyEvery is the number of audit intervals between full ones.
+	surveyEvery = 12
+	afterDrop   = 5 * time.Second
+)
+
+// auditor returns the handler that starts each cluster's audit and plans its next.
+func (s *Service) auditor() func(context.Context, queue.Key) error {
+	pace := rate.NewLimiter(auditRate, auditBurst)
+	return func(ctx context.Context, key queue.Key) error {
+		c := s.cluster(key.Cluster)
+		if c == nil || s.draining.Load() {
+			return nil
+		}
+		var cost int
+		s.update(c, func(now time.Time) {
+			full := now.Sub(c.surveyedAt) >= surveyEvery*s.AuditInterval
+			if full {
+				c.surveyedAt = now
+			}
+			c.edge.Audit(full, now)
+			cost = 1 + c.edge.Len()
+		})
+		s.audits.AddAfter(key, wait.Jitter(s.AuditInterval*9/10, 0.2))
+
+		if s.writes.Backlog() > kube.MaxWrites || s.sends.Load() > 2*senders || s.Client.Strained() {
+			cost += busyAuditCost
+		}
+		for ; cost > 0 && ctx.Err() == nil; cost -= auditBurst {
+			_ = pace.WaitN(ctx, min(cost, auditBurst)) // fails only when ctx ends
+		}
+		return nil
+	}
+}
+
+// auditSoon fetches what a limit made us drop.
+func (s *Service) auditSoon(name string) {
+	if s.cluster(name) != nil {
+		s.audits.AddAfter(queue.Key{Cluster: name}, afterDrop)
+	}
+}

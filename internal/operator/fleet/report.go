@@ -1,0 +1,181 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
+)
+
+// A Report is the state of the fleet at one moment. Its text is safe to print.
+type Report struct {
+	Clusters  []Cluster        `json:"clusters"`
+	Templates []Rollout        `json:"templates"`
+	Works     []Work           `json:"works,omitempty"`  // in a report on one cluster
+	Strays    []v1alpha1.Stray `json:"strays,omitempty"` // likewise
+}
+
+// A Cluster is one edge.
+type Cluster struct {
+	Name      string                 `json:"name"`
+	Source    string                 `json:"source"`
+	Accepted  bool                   `json:"accepted"`
+	Connected metav1.ConditionStatus `json:"connected"`
+	LastSeen  time.Time              `json:"lastSeen,omitzero"`
+	Counts
+	Strays  int    `json:"strays"` // works that only the edge has
+	Problem string `json:"problem,omitempty"`
+}
+
+// A Rollout is the references to one template.
+type Rollout struct {
+	Name     string `json:"name"`     // with its namespace
+	Revision int64  `json:"revision"` // 0 if the template does not exist
+	Counts
+	Problem string `json:"problem,omitempty"` // why its references do not follow its selector, or what its delete waits for
+}
+
+// Counts are of works by their State.
+type Counts struct {
+	Applied  int `json:"applied"`
+	Behind   int `json:"behind"`
+	Failed   int `json:"failed"`
+	Deleting int `json:"deleting"`
+	Stuck    int `json:"stuck"`
+}
+
+func (c *Counts) add(state State) {
+	switch state {
+	case Applied:
+		c.Applied++
+	case Behind:
+		c.Behind++
+	case Failed:
+		c.Failed++
+	case Deleting:
+		c.Deleting++
+	case Stuck:
+		c.Stuck++
+	}
+}
+
+// A Work is a ManifestWork or a ReferenceWork.
+type Work struct {
+	Name     string `json:"name"`
+	Template string `json:"template,omitempty"`
+	State    State  `json:"state"`
+	Reason   string `json:"reason,omitempty"`
+}
+
+// A View follows the hub.
+type View struct {
+	only                                           string
+	clusters, leases, works, references, templates *cache
+}
+
+// Watch follows one cluster, or else those of one source, or else of every source, until ctx ends.
+func Watch(ctx context.Context, client *kube.Client, cluster, source string) (*View, error) {
+	clusters := labelled(source)
+	if cluster != "" {
+		if _, err := findCluster(ctx, client, cluster); err != nil {
+			return nil, err
+		}
+		clusters = kube.Source[*object]{Resource: kube.Clusters, FieldSelector: byName + cluster}
+	}
+	caches, err := follow(ctx, client, cluster == "", clusters,
+		kube.Source[*object]{Resource: kube.Leases, Namespace: cluster, FieldSelector: byName + handlers.LeaseName},
+		kube.Source[*object]{Resource: kube.Works, Namespace: cluster},
+		kube.Source[*object]{Resource: kube.References, Namespace: cluster},
+		kube.Source[*object]{Resource: kube.Templates})
+	if err != nil {
+		return nil, err
+	}
+	v := &View{cluster, caches[0], caches[1], caches[2], caches[3], caches[4]}
+	if cluster != "" && len(v.clusters.All())+len(v.works.All())+len(v.references.All()) == 0 {
+		return nil, errNoCluster(cluster)
+	}
+	return v, nil
+}
+
+func labelled(source string) kube.Source[*object] {
+	selector := v1alpha1.SourceLabel
+	if source != "" {
+		selector += "=" + source
+	}
+	return kube.Source[*object]{Resource: kube.Clusters, LabelSelector: selector}
+}
+
+// Names lists the clusters of every source.
+func Names(ctx context.Context, client *kube.Client) ([]string, error) {
+	caches, err := follow(ctx, client, true, labelled(""))
+	if err != nil {
+		return nil, err
+	}
+	var names []string
+	for _, cluster := range sortedByName(caches[0].All()) {
+		names = append(names, cluster.Name)
+	}
+	return names, nil
+}
+
+// Report describes what the view holds now.
+func (v *View) Report(now time.Time) Report {
+	clusters := sortedByName(v.clusters.All())
+	if v.only != "" && len(clusters) == 0 { // works can outlive their cluster
+		clusters = []*object{{metadata: metadata{Name: v.only}}}
+	}
+	report := Report{Clusters: []Cluster{}, Templates: []Rollout{}}
+	rollouts := map[string]*Rollout{}
+	for _, template := range v.templates.All() {
+		if v.only != "" { // it sees too few references to speak for a template
+			break
+		}
+		if problem := templateProblem(template, v.references); problem != "" {
+			name := template.Namespace + "/" + template.Name
+			rollouts[name] = &Rollout{Name: name, Revision: template.Generation, Problem: problem}
+		}
+	}
+	for _, cluster := range clusters {
+		row := Cluster{
+			Name: cluster.Name, Source: cluster.source(), Accepted: cluster.Spec.HubAcceptsClient,
+			Connected: cmp.Or(cluster.condition(v1alpha1.ConditionConnected).Status, metav1.ConditionUnknown),
+		}
+		if lease := v.leases.Get(cluster.Name, handlers.LeaseName); lease != nil {
+			row.LastSeen = lease.Spec.RenewTime
+		}
+		for _, work := range sortedByName(append(v.works.In(cluster.Name), v.references.In(cluster.Name)...)) {
+			reference := work.Spec.WorkReference
+			template := v.templates.Get(reference.Namespace, reference.Name)
+			state, reason := judge(cluster, work, template, now)
+			row.add(state)
+			var name string
+			if reference.Name != "" {
+				name = printable(reference.String())
+				if rollouts[name] == nil {
+					rollouts[name] = &Rollout{Name: name, Revision: cmp.Or(template, &object{}).Generation}
+				}
+				rollouts[name].add(state)
+			}
+			if v.only != "" {
+				report.Works = append(report.Works, Work{work.Name, name, state, reason})
+			}
+		}
+		strays, _ := cluster.strays() // clusterProblem has the error
+		row.Strays, row.Problem = len(strays), clusterProblem(cluster, row.Counts)
+		if v.only != "" {
+			report.Strays = printableStrays(strays)
+		}
+		report.Clusters = append(report.Clusters, row)
+	}
+	for _, name := range slices.Sorted(maps.Keys(rollouts)) {
+		report.Templates = append(report.Templates, *rollouts[name])
+	}
+	return report
+}

@@ -1,0 +1,111 @@
+package fleet
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	workv1 "open-cluster-management.io/api/work/v1"
+
+	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
+)
+
+// A State is how far a work has come.
+type State string
+
+// The states.
+const (
+	Applied  State = "Applied"  // the edge has applied the current version
+	Behind   State = "Behind"   // it has yet to
+	Failed   State = "Failed"   // the bridge cannot send it, the edge cannot apply it, or the hub refuses its status
+	Deleting State = "Deleting" // it waits for the edge to confirm the delete
+	Stuck    State = "Stuck"    // and has done so for over v1alpha1.StuckAfter
+)
+
+// judge gives the state of a work, or of a reference and its template, and the reason for it.
+// Each reason is a fact that the hub holds, and is safe to print.
+func judge(cluster, work, template *object, now time.Time) (State, string) {
+	state, reason := progress(cluster, work, template, now)
+	stored := work.complaint(v1alpha1.ConditionStatusStored)
+	if stored == "" {
+		return state, printable(reason)
+	}
+	// What the hub holds is then older than what the edge said, and waiting will not help.
+	if work.condition(v1alpha1.ConditionStatusStored).Reason == v1alpha1.ReasonStatusRefused && !work.terminating() {
+		state = Failed
+	}
+	return state, together(printable(reason), printable("the hub did not store its whole status: "+stored))
+}
+
+func progress(cluster, work, template *object, now time.Time) (State, string) {
+	applied, delivered := work.condition(workv1.WorkApplied), work.condition(v1alpha1.ConditionDelivered)
+	has, wanted, unit := applied.ObservedGeneration, work.Generation, "generation"
+	if work.Spec.WorkReference.Name != "" {
+		has, wanted, unit = 0, -1, "template revision"
+		if template != nil {
+			wanted = template.Generation
+			if work.Status.Binding.UID == template.UID {
+				has = work.Status.TemplateGeneration
+			}
+		}
+	}
+	held := heldByBridge(cluster, work)
+	var refusal string
+	if delivered.Status == metav1.ConditionFalse {
+		refusal = "not sent: " + delivered.Reason + ": " + delivered.Message
+	}
+
+	switch {
+	case work.terminating():
+		state := Deleting
+		if now.Sub(work.DeletedAt) > v1alpha1.StuckAfter {
+			state = Stuck
+		}
+		if !held {
+			return state, fmt.Sprintf("the bridge does not hold it, and it waits for the finalizers %v", work.Finalizers)
+		}
+		return state, cmp.Or(together(obstacle(cluster), refusal), "the edge has not confirmed the delete")
+	case delivered.Reason == v1alpha1.ReasonWaitingForPredecessor:
+		return Behind, refusal
+	case refusal != "":
+		return Failed, refusal
+	case has == wanted && applied.Status == metav1.ConditionFalse:
+		return Failed, "the edge cannot apply it: " + cmp.Or(work.failure, applied.Message)
+	case has == wanted && applied.Status == metav1.ConditionTrue:
+		if available := work.condition(workv1.WorkAvailable); available.Status == metav1.ConditionFalse {
+			return Applied, "not available: " + available.Message
+		}
+		return Applied, ""
+	case wanted < 0:
+		return Failed, "its template " + work.Spec.WorkReference.String() + " does not exist"
+	case !held:
+		return Behind, cmp.Or(unserved(cluster), "it is not sent, because no bridge of the source "+cluster.source()+" has stored its finalizer on it")
+	case has == 0:
+		return Behind, cmp.Or(obstacle(cluster), "the hub has no status from the edge for it")
+	default:
+		return Behind, fmt.Sprintf("the edge has applied %s %d of %d: %s", unit, has, wanted, cmp.Or(obstacle(cluster), "the hub has no newer status"))
+	}
+}
+
+// obstacle says what holds up all of a cluster's works, if anything does.
+func obstacle(cluster *object) string {
+	var offline string
+	if cluster.condition(v1alpha1.ConditionConnected).Status == metav1.ConditionFalse {
+		offline = "the cluster is offline"
+	}
+	return cmp.Or(unserved(cluster), together(offline, cluster.complaint(v1alpha1.ConditionWithinLimits)))
+}
+
+// unserved says why no bridge serves a cluster, if none does.
+func unserved(cluster *object) string {
+	switch {
+	case cluster.UID == "":
+		return "the cluster no longer exists: bridge release " + cluster.Name
+	case cluster.unlabelled():
+		return "no bridge serves the cluster, which lacks the label " + v1alpha1.SourceLabel + ": label it, or drop the bridge's finalizers with bridge release " + cluster.Name
+	case !cluster.Spec.HubAcceptsClient:
+		return "the cluster is not accepted: bridge accept " + cluster.Name
+	}
+	return ""
+}

@@ -1,0 +1,181 @@
+package work
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
+	clusterv1 "open-cluster-management.io/api/cluster/v1"
+	workv1 "open-cluster-management.io/api/work/v1"
+	workv1alpha1 "open-cluster-management.io/api/work/v1alpha1"
+
+	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
+)
+
+// placedByLabel is on the ManifestWorks that OCM's controller makes from a template.
+const placedByLabel = workv1alpha1.ManifestWorkReplicaSetControllerNameLabelKey
+
+const placedMessage = "OCM's own controller delivers template %s through its placements. Leave them as they are, or OCM deletes the workload. " +
+	"Copy the template to a new name with a placement that does not exist, and delete this one once the copy is applied on every cluster."
+
+// A Template is what the bridge keeps of a ManifestWorkReplicaSet.
+type Template struct {
+	metav1.ObjectMeta
+	Spec *Spec
+	// Placed is true if OCM's own controller is making ManifestWorks from it.
+	Placed     bool
+	Conditions []metav1.Condition
+	// Selector is nil if the template asks for no fan-out, or if Problem says why it gets none.
+	Selector labels.Selector
+	Problem  *metav1.Condition
+	// Approval is the value of ApproveRemovalAnnotation.
+	Approval string
+
+	resources sets.Set[resourceName]
+}
+
+// A resourceName leaves out the group and the namespace, which two manifests of one object can spell differently.
+type resourceName struct {
+	Kind     string `json:"kind"`
+	Metadata struct {
+		Name string `json:"name"`
+	} `json:"metadata"`
+}
+
+// Template decodes a ManifestWorkReplicaSet.
+func (d Decoder) Template(data []byte) (*Template, error) {
+	var object struct {
+		Metadata metav1.ObjectMeta `json:"metadata"`
+		Spec     struct {
+			Template jsontext.Value `json:"manifestWorkTemplate"`
+		} `json:"spec"`
+		Status workv1alpha1.ManifestWorkReplicaSetStatus `json:"status"`
+	}
+	if err := json.Unmarshal(data, &object); err != nil {
+		return nil, err
+	}
+	template := &Template{
+		ObjectMeta: object.Metadata,
+		Spec:       d.Specs.Of(object.Spec.Template),
+		Placed:     placed(object.Status),
+		Conditions: object.Status.Conditions,
+		Approval:   object.Metadata.Annotations[v1alpha1.ApproveRemovalAnnotation],
+	}
+	var spec struct {
+		Workload struct {
+			Manifests []resourceName `json:"manifests"`
+		} `json:"workload"`
+	}
+	if json.Unmarshal(object.Spec.Template, &spec) == nil { // otherwise Spec is refused, and says why
+		template.resources = sets.New(spec.Workload.Manifests...)
+	}
+	if text, asked := template.Annotations[v1alpha1.ClusterSelectorAnnotation]; asked {
+		template.Selector, template.Problem = template.parseSelector(text)
+	}
+	template.Annotations, template.ManagedFields = nil, nil
+	return template, nil
+}
+
+// placed reads OCM's count of its copies. OCM stops counting when a placement is missing, and leaves the last total in place.
+func placed(status workv1alpha1.ManifestWorkReplicaSetStatus) bool {
+	verified := meta.FindStatusCondition(status.Conditions, workv1alpha1.ManifestWorkReplicaSetConditionPlacementVerified)
+	return status.Summary.Total > 0 && (verified == nil || verified.Reason != workv1alpha1.ReasonPlacementDecisionNotFound)
+}
+
+// Overlaps reports whether two templates may hold the same resource.
+func (t *Template) Overlaps(other *Template) bool {
+	for name := range t.resources {
+		if other.resources.Has(name) {
+			return true
+		}
+	}
+	return false
+}
+
+// AppliedBy reports whether a reference's edge has applied the template as it is now.
+func (t *Template) AppliedBy(ref *Work) bool {
+	return ref.Binding != nil && ref.Binding.UID == t.UID &&
+		trueAt(ref.Status.Conditions, workv1.WorkApplied) == ref.Binding.Offset+t.Generation
+}
+
+func (t *Template) parseSelector(text string) (labels.Selector, *metav1.Condition) {
+	problem := &metav1.Condition{Type: v1alpha1.ConditionFannedOut, Status: metav1.ConditionFalse}
+	selector, err := labels.Parse(text)
+	if strings.TrimSpace(text) == "" {
+		err = errors.New("it is empty; to select every cluster, write " + v1alpha1.SourceLabel)
+	}
+	switch {
+	case err != nil:
+		problem.Reason, problem.Message = v1alpha1.ReasonInvalidSelector, fmt.Sprintf("The cluster selector changes nothing: %.500s", err.Error())
+	case t.Placed:
+		problem.Reason, problem.Message = v1alpha1.ReasonTemplatePlaced, fmt.Sprintf(placedMessage, t.Reference())
+	default:
+		return selector, nil
+	}
+	return nil, problem
+}
+
+// Reference returns the template's namespace and name.
+func (t *Template) Reference() v1alpha1.WorkReference {
+	return v1alpha1.WorkReference{Namespace: t.Namespace, Name: t.Name}
+}
+
+// PlacedBy returns the value of placedByLabel on OCM's copies of the template.
+func (t *Template) PlacedBy() string { return t.Namespace + "." + t.Name }
+
+// FannedOut reports whether fan-out made the reference, and no user has pointed it elsewhere since.
+func (w *Work) FannedOut() bool {
+	return w != nil && w.Template != nil && w.Template.Name == w.Name && w.Labels[v1alpha1.FanOutLabel] == w.Namespace
+}
+
+// WantsReference reports whether fan-out should put a reference to the template in a served cluster.
+func (t *Template) WantsReference(cluster *clusterv1.ManagedCluster) bool {
+	return t.Selector != nil && t.DeletionTimestamp == nil && cluster.DeletionTimestamp == nil && t.Selector.Matches(labels.Set(cluster.Labels))
+}
+
+// Deselects reports whether the template has a working selector that leaves the cluster out.
+func (t *Template) Deselects(cluster *clusterv1.ManagedCluster) bool {
+	return t != nil && t.Selector != nil && !t.Selector.Matches(labels.Set(cluster.Labels))
+}
+
+// NewReference returns the reference that fan-out makes.
+func (t *Template) NewReference(cluster string) *v1alpha1.ReferenceWork {
+	return &v1alpha1.ReferenceWork{
+		TypeMeta: metav1.TypeMeta{APIVersion: v1alpha1.GroupVersion.String(), Kind: "ReferenceWork"},
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: cluster, Name: t.Name, Labels: map[string]string{v1alpha1.FanOutLabel: cluster},
+		},
+		Spec: v1alpha1.ReferenceWorkSpec{WorkReference: t.Reference()},
+	}
+}
+
+// Templates returns the templates that a reference uses: the one that it names, and the one that it is still bound to.
+func (w *Work) Templates() []v1alpha1.WorkReference {
+	switch {
+	case w == nil || w.Template == nil:
+		return nil
+	case w.Binding == nil || w.Binding.WorkReference == *w.Template:
+		return []v1alpha1.WorkReference{*w.Template}
+	default:
+		return []v1alpha1.WorkReference{*w.Template, w.Binding.WorkReference}
+	}
+}
+
+// PlacedBy names the template from which OCM's controller made a ManifestWork, if it did.
+func (w *Work) PlacedBy() string {
+	if w == nil || w.Template != nil {
+		return ""
+	}
+	return w.Labels[placedByLabel]
+}
+
+// SelectsLike reports whether t is an earlier state of other, with the same effective selector.
+func (t *Template) SelectsLike(other *Template) bool {
+	return t != nil && t.UID == other.UID && t.Selector != nil && other.Selector != nil && t.Selector.String() == other.Selector.String()
+}
