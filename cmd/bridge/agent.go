@@ -12,7 +12,6 @@ import (
 	"github.com/ocm-mqtt-bridge/bridge/internal/probe"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/agent"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
-	"github.com/ocm-mqtt-bridge/bridge/pkg/metrics"
 )
 
 func agentCommand() *cobra.Command {
@@ -51,8 +50,7 @@ func agentCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			// The client's own collectors are about a hub, so they stay unexported.
-			if reporter.Client, err = kube.NewClient(restConfig, metrics.New(nil), config.Log); err != nil {
+			if reporter.Client, err = kube.NewClient(restConfig, config.Log); err != nil {
 				return err
 			}
 			ready := func() (bool, string) {

@@ -6,12 +6,10 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/cobra"
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
 	"github.com/ocm-mqtt-bridge/bridge/internal/operator/fleet"
-	"github.com/ocm-mqtt-bridge/bridge/pkg/metrics"
 )
 
 // client returns a hub client for a command that an operator runs.
@@ -21,7 +19,7 @@ func (f *kubeFlags) client() (*kube.Client, error) {
 		return nil, err
 	}
 	log := logFlags{level: slog.LevelWarn}
-	return kube.NewClient(config, metrics.New(prometheus.NewRegistry()), log.logger())
+	return kube.NewClient(config, log.logger())
 }
 
 // completeClusters offers the hub's cluster names to the shell.

@@ -1,5 +1,5 @@
-// Package kube reads and writes the hub's API: caches that decode straight into
-// the caller's types, and the one writer that turns decisions into requests.
+// Package kube reads and writes a Kubernetes API, be it the hub's or an edge's: caches that
+// decode straight into the caller's types, and the one writer that turns decisions into requests.
 package kube
 
 import (
@@ -9,58 +9,52 @@ import (
 	"log/slog"
 	"net/http"
 	"slices"
+	"time"
 
 	"github.com/go-json-experiment/json"
-	"golang.org/x/sync/singleflight"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/client-go/rest"
-
-	"github.com/ocm-mqtt-bridge/bridge/pkg/metrics"
 )
 
-// A Client speaks JSON to the hub, whatever the kind.
-type Client struct {
-	// Fence, if set before the first write, is asked before each. An error stops it.
-	Fence func() error
+const requestTimeout = 30 * time.Second
 
-	rest    *rest.RESTClient
-	lanes   lanes
-	probes  singleflight.Group
-	metrics *metrics.Metrics
-	log     *slog.Logger
+// A Client speaks JSON to an API server, whatever the kind.
+type Client struct {
+	// AroundWrite makes each write by calling send, and may delay or refuse it. Replace it only before the first write.
+	AroundWrite func(ctx context.Context, to Target, send func(context.Context) error) error
+
+	rest *rest.RESTClient
+	log  *slog.Logger
 }
 
-// NewClient returns a client that limits its concurrent writes by how the hub copes, not by a fixed rate.
-func NewClient(config *rest.Config, m *metrics.Metrics, log *slog.Logger) (*Client, error) {
+// NewClient returns a client without a rate limit.
+func NewClient(config *rest.Config, log *slog.Logger) (*Client, error) {
 	scheme := runtime.NewScheme()
 	metav1.AddToGroupVersion(scheme, schema.GroupVersion{Version: "v1"})
-	c := &Client{lanes: lanes{newLane(), newLane(), newLane()}, metrics: m, log: log}
 
 	config = rest.CopyConfig(config)
 	config.QPS = -1
 	config.UserAgent = "ocm-mqtt-bridge"
 	config.WarningHandlerWithContext = rest.NoWarnings{} // about API versions, which a user cannot change; one comes with every reply
-	config.DisableCompression = true                     // the hub's CPU is the limit, not the link to it
+	config.DisableCompression = true                     // the server's CPU is the limit, not the link to it
 	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return timed{next, c.responsive} })
-	var err error
-	if c.rest, err = rest.UnversionedRESTClientFor(config); err != nil {
+	client, err := rest.UnversionedRESTClientFor(config)
+	if err != nil {
 		return nil, err
 	}
-	m.Observe("hub_write_concurrency", "Concurrent hub writes allowed now, besides those for leases and clusters. It falls when the hub is slow or says 429.", nil,
-		func() float64 { return float64(c.lanes.bulk.current()) })
-	return c, nil
+	atOnce := func(ctx context.Context, _ Target, send func(context.Context) error) error { return send(ctx) }
+	return &Client{AroundWrite: atOnce, rest: client, log: log}, nil
 }
 
 func (c *Client) request(method string, r Resource, namespace string) *rest.Request {
 	return c.rest.Verb(method).AbsPath(r.root()).NamespaceIfScoped(namespace, namespace != "").Resource(r.Resource)
 }
 
-// body runs a request. Unlike Result.Raw, it returns the hub's own reason for a failure.
+// body runs a request. Unlike Result.Raw, it returns the server's own reason for a failure.
 func body(ctx context.Context, request *rest.Request) ([]byte, error) {
 	result := request.Do(ctx)
 	if err := result.Error(); err != nil {
@@ -69,7 +63,7 @@ func body(ctx context.Context, request *rest.Request) ([]byte, error) {
 	return result.Raw()
 }
 
-// Get returns the JSON of one object, read from the hub now.
+// Get returns the JSON of one object, read from the server now.
 func (c *Client) Get(ctx context.Context, r Resource, namespace, name string) ([]byte, error) {
 	return body(ctx, c.request(http.MethodGet, r, namespace).Name(name).Timeout(requestTimeout))
 }
@@ -88,7 +82,7 @@ func (c *Client) Raw(ctx context.Context, path string) ([]byte, error) {
 	return body(ctx, c.rest.Get().AbsPath(path).Timeout(requestTimeout))
 }
 
-// Serves reports whether the hub has the resource.
+// Serves reports whether the server has the resource.
 func (c *Client) Serves(ctx context.Context, r Resource) (bool, error) {
 	reply, err := body(ctx, c.rest.Get().AbsPath(r.root()).Timeout(requestTimeout))
 	if apierrors.IsNotFound(err) {
@@ -98,7 +92,7 @@ func (c *Client) Serves(ctx context.Context, r Resource) (bool, error) {
 	}
 	var list metav1.APIResourceList
 	if err := json.Unmarshal(reply, &list); err != nil {
-		return false, fmt.Errorf("reading the hub's resources in %s: %w", r.APIVersion(), err)
+		return false, fmt.Errorf("reading the API server's resources in %s: %w", r.APIVersion(), err)
 	}
 	return slices.ContainsFunc(list.APIResources, func(served metav1.APIResource) bool { return served.Name == r.Resource }), nil
 }

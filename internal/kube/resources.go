@@ -2,7 +2,7 @@ package kube
 
 import "k8s.io/apimachinery/pkg/runtime/schema"
 
-// A Resource is a kind of hub object.
+// A Resource is a kind of object.
 type Resource struct {
 	schema.GroupVersionResource
 	Kind string

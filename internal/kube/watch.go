@@ -21,6 +21,27 @@ import (
 
 const pageSize = 500
 
+// A Runner is a Cache of any type.
+type Runner interface {
+	Run(context.Context)
+	Synced() <-chan struct{}
+}
+
+// Start runs caches until ctx ends, and returns once all are full. It fails only if ctx ends first.
+func Start(ctx context.Context, caches ...Runner) error {
+	for _, cache := range caches {
+		go cache.Run(ctx)
+	}
+	for _, cache := range caches {
+		select {
+		case <-cache.Synced():
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
 // Run keeps the cache current until ctx ends.
 func (c *Cache[T]) Run(ctx context.Context) {
 	reflector := cache.NewReflectorWithOptions(reflected[T]{c, ctx}, &item[T]{}, reflected[T]{c, ctx}, cache.ReflectorOptions{
@@ -101,7 +122,7 @@ type listed struct{}
 func (c *Cache[T]) decode(data []byte) *item[T] {
 	value, err := c.source.Decode(data)
 	if err != nil {
-		c.client.log.Warn("skipping a hub object that cannot be read", "resource", c.source.Resource.String(), "error", err)
+		c.client.log.Warn("skipping an object that cannot be read", "resource", c.source.Resource.String(), "error", err)
 		return nil
 	}
 	return &item[T]{ObjectMeta: metav1.ObjectMeta{ResourceVersion: value.GetResourceVersion()}, value: value}

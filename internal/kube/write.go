@@ -6,13 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-
-	"github.com/ocm-mqtt-bridge/bridge/internal/queue"
 )
 
 // A Verb is a kind of write. Its text is a metric label.
@@ -27,6 +24,13 @@ const (
 	PatchStatus  Verb = "patch_status"
 	Delete       Verb = "delete"
 )
+
+// A Target is one kind of write to one object.
+type Target struct {
+	Resource        Resource
+	Namespace, Name string
+	Verb            Verb
+}
 
 // A Write is one request. Its body should carry the resourceVersion that the decision rests on.
 type Write[T Object] struct {
@@ -76,7 +80,7 @@ func (c *Cache[T]) Apply(ctx context.Context, namespace, name string, decide fun
 }
 
 func (c *Cache[T]) write(ctx context.Context, namespace, name string, current T, write *Write[T]) error {
-	reply, err := c.client.send(ctx, c.source.Resource, namespace, name, write.Verb, write.Body, write.Outcome != nil)
+	reply, err := c.client.send(ctx, Target{c.source.Resource, namespace, name, write.Verb}, write.Body, write.Outcome != nil)
 	if write.Verb == Delete && (err == nil || apierrors.IsNotFound(err)) {
 		return nil // only the watch can tell whether the object went or is terminating
 	} else if err != nil {
@@ -138,7 +142,7 @@ func (c *Cache[T]) read(ctx context.Context, namespace, name string) error {
 
 // Send makes one write to a resource that is not cached.
 func (c *Client) Send(ctx context.Context, r Resource, namespace, name string, verb Verb, content any) error {
-	_, err := c.send(ctx, r, namespace, name, verb, content, true)
+	_, err := c.send(ctx, Target{r, namespace, name, verb}, content, true)
 	return err
 }
 
@@ -148,52 +152,29 @@ var methods = map[Verb]string{
 	Patch: http.MethodPatch, PatchStatus: http.MethodPatch,
 }
 
-func (c *Client) send(ctx context.Context, r Resource, namespace, name string, verb Verb, content any, brief bool) ([]byte, error) {
-	encoded, err := jsonv1.Marshal(content)
-	if err != nil {
-		return nil, queue.Permanent(err)
+func (c *Client) send(ctx context.Context, to Target, content any, brief bool) (reply []byte, err error) {
+	request := c.request(methods[to.Verb], to.Resource, to.Namespace).SetHeader("Content-Type", "application/json")
+	if to.Verb != Create {
+		request.Name(to.Name)
 	}
-	request := c.request(methods[verb], r, namespace).Body(encoded).SetHeader("Content-Type", "application/json")
-	if verb != Create {
-		request.Name(name)
-	}
-	if verb == UpdateStatus || verb == PatchStatus {
+	if to.Verb == UpdateStatus || to.Verb == PatchStatus {
 		request.SubResource("status")
 	}
-	if methods[verb] == http.MethodPatch {
+	if methods[to.Verb] == http.MethodPatch {
 		request.SetHeader("Content-Type", string(types.MergePatchType))
 	}
 	if brief {
 		request.SetHeader("Accept", "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json")
 	}
-
-	ctx, leave, err := c.lanes.of(r).enter(ctx, target{r.Resource, namespace, name, verb})
-	if err != nil {
-		return nil, err
-	}
-	defer leave()
-	if c.Fence != nil {
-		if err := c.Fence(); err != nil {
-			return nil, err
+	err = c.AroundWrite(ctx, to, func(ctx context.Context) error {
+		encoded, err := jsonv1.Marshal(content)
+		if err != nil {
+			return fmt.Errorf("%w: %w", errUnencodable, err)
 		}
-	}
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	started := time.Now()
-	reply, err := body(ctx, request)
-	c.metrics.HubWriteSeconds.Observe(time.Since(started).Seconds())
-
-	outcome := "error"
-	switch {
-	case err == nil:
-		outcome = "ok"
-	case apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err):
-		outcome = "conflict"
-	case apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || isTooLarge(err):
-		outcome, err = "invalid", queue.Permanent(err)
-	case apierrors.IsForbidden(err) && !IsDenied(err):
-		err = fmt.Errorf("%w (bridge doctor lists the permissions that are missing)", err)
-	}
-	c.metrics.HubWrites.WithLabelValues(r.Resource, string(verb), outcome).Inc()
+		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+		defer cancel()
+		reply, err = body(ctx, request.Body(encoded))
+		return err
+	})
 	return reply, err
 }

@@ -17,7 +17,7 @@ import (
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 	workv1 "open-cluster-management.io/api/work/v1"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
+	"github.com/ocm-mqtt-bridge/bridge/internal/hub/writes"
 	"github.com/ocm-mqtt-bridge/bridge/internal/testing/testbed"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
@@ -63,7 +63,7 @@ func TestWritesThatHangHoldUpNoOtherWorkLeaseOrJoin(t *testing.T) {
 		}
 	}
 	eventually(t, "more writes hang than there are writers", func() error {
-		return expect(hanging.Load() > kube.MaxWrites, "%d do", hanging.Load())
+		return expect(hanging.Load() > writes.PerLane, "%d do", hanging.Load())
 	})
 
 	joiner := f.newMember()
@@ -76,7 +76,7 @@ func TestWritesThatHangHoldUpNoOtherWorkLeaseOrJoin(t *testing.T) {
 	eventually(t, "healthy writes have their whole budget", func() error {
 		web.set(web.value + "+").awaitApplied()
 		limit := bridge.metric("hub_write_concurrency")
-		return expect(limit == kube.MaxWrites, "it is %v", limit)
+		return expect(limit == writes.PerLane, "it is %v", limit)
 	})
 
 	close(fixed)

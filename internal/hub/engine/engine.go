@@ -18,6 +18,7 @@ import (
 	"github.com/ocm-mqtt-bridge/bridge/internal/hub/fanout"
 	"github.com/ocm-mqtt-bridge/bridge/internal/hub/registration"
 	"github.com/ocm-mqtt-bridge/bridge/internal/hub/works"
+	"github.com/ocm-mqtt-bridge/bridge/internal/hub/writes"
 	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/broker"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
@@ -64,6 +65,7 @@ type engine struct {
 	Config
 	metrics *metrics.Metrics
 	client  *kube.Client
+	writes  *writes.Governor
 	elector *elector // nil without leader election
 
 	// These are set before warm is.
@@ -87,14 +89,13 @@ func Run(ctx context.Context, config Config) error {
 	e := &engine{Config: config, metrics: metrics.New(registry)}
 	e.observeCertificates()
 	var err error
-	if e.client, err = kube.NewClient(config.Hub, e.metrics, config.Log); err != nil {
-		return err
-	}
 	if config.LeaderElectionNamespace != "" {
 		if e.elector, err = newElector(config); err != nil {
 			return err
 		}
-		e.client.Fence = e.elector.fence
+	}
+	if e.client, e.writes, err = writes.NewClient(config.Hub, e.elector.fence, e.metrics, config.Log); err != nil {
+		return err
 	}
 
 	// The caches and the probes outlive ctx, since the drain needs them.
@@ -166,7 +167,7 @@ func (e *engine) warmUp(ctx context.Context, running *sync.WaitGroup) error {
 	}
 	e.works = works.New(works.Config{
 		Source: e.Source, Broker: e.Broker, Topics: e.Topics, AuditInterval: e.AuditInterval, StrayGrace: e.StrayGrace,
-		Client: e.client, Clusters: clusters, Caches: caches, Fence: e.elector.fence, OnAgent: e.registration.HeardWorkAgent,
+		Strained: e.writes.Strained, Clusters: clusters, Caches: caches, Fence: e.elector.fence, OnAgent: e.registration.HeardWorkAgent,
 		Metrics: e.metrics, Log: e.Log,
 	})
 	e.leading.Store(e.elector == nil) // so that it is not ready as a standby for a moment

@@ -15,6 +15,7 @@ import (
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/hub/works"
+	"github.com/ocm-mqtt-bridge/bridge/internal/hub/writes"
 	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
 	"github.com/ocm-mqtt-bridge/bridge/internal/objects"
 	"github.com/ocm-mqtt-bridge/bridge/internal/queue"
@@ -57,7 +58,7 @@ func (f *Controller) Serve(ctx context.Context) error {
 	f.Clusters.OnChange(f.onCluster)
 
 	var workers sync.WaitGroup
-	workers.Go(func() { f.clusters.Run(ctx, kube.MaxWrites, f.syncCluster) })
+	workers.Go(func() { f.clusters.Run(ctx, writes.PerLane, f.syncCluster) })
 	workers.Go(func() { f.templates.Run(ctx, 2, f.protectTemplate) })
 	workers.Go(func() { f.surveys.Run(ctx, 2, f.survey) })
 	workers.Wait()

@@ -17,6 +17,7 @@ import (
 	inventory "sigs.k8s.io/cluster-inventory-api/apis/v1alpha1"
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/hub/link"
+	"github.com/ocm-mqtt-bridge/bridge/internal/hub/writes"
 	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
 	"github.com/ocm-mqtt-bridge/bridge/internal/queue"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/broker"
@@ -168,10 +169,10 @@ func (s *Service) Serve(ctx context.Context) error {
 		lanes.Go(func() { lane.Run(ctx, workers, handle) })
 	}
 	// Lanes share the hub's write slots in proportion to their workers.
-	run(s.clusterLane, kube.MaxWrites, s.syncCluster)
-	run(s.leaseLane, kube.MaxWrites, s.syncLease)
-	run(s.addOnLane, kube.MaxWrites, s.syncAddOn)
-	run(s.profileLane, kube.MaxWrites/2, s.syncProfile)
+	run(s.clusterLane, writes.PerLane, s.syncCluster)
+	run(s.leaseLane, writes.PerLane, s.syncLease)
+	run(s.addOnLane, writes.PerLane, s.syncAddOn)
+	run(s.profileLane, writes.PerLane/2, s.syncProfile)
 	run(s.sendLane, 32, s.send)
 	lanes.Wait()
 	return nil

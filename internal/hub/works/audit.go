@@ -7,7 +7,7 @@ import (
 	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
+	"github.com/ocm-mqtt-bridge/bridge/internal/hub/writes"
 	"github.com/ocm-mqtt-bridge/bridge/internal/queue"
 )
 
@@ -42,7 +42,7 @@ func (s *Service) auditor() func(context.Context, queue.Key) error {
 		})
 		s.audits.AddAfter(key, wait.Jitter(s.AuditInterval*9/10, 0.2))
 
-		if s.writes.Backlog() > kube.MaxWrites || s.sends.Load() > 2*senders || s.Client.Strained() {
+		if s.writes.Backlog() > writes.PerLane || s.sends.Load() > 2*senders || s.Strained() {
 			cost += busyAuditCost
 		}
 		for ; cost > 0 && ctx.Err() == nil; cost -= auditBurst {

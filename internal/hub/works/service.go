@@ -18,6 +18,7 @@ import (
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/hub/delivery"
 	"github.com/ocm-mqtt-bridge/bridge/internal/hub/link"
+	"github.com/ocm-mqtt-bridge/bridge/internal/hub/writes"
 	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
 	"github.com/ocm-mqtt-bridge/bridge/internal/queue"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/broker"
@@ -36,9 +37,10 @@ type Config struct {
 	AuditInterval time.Duration
 	StrayGrace    time.Duration
 
-	Client   *kube.Client
 	Clusters *kube.Cache[*clusterv1.ManagedCluster]
 	Caches   *Caches
+	// Strained reports whether the hub has pushed back lately.
+	Strained func() bool
 	// Fence, if set, stops a deposed leader from publishing.
 	Fence func() error
 	// OnAgent is told of every spec resync request, from unknown clusters too.
@@ -125,7 +127,7 @@ func (s *Service) Serve(ctx context.Context) error {
 	var workers sync.WaitGroup
 	workers.Go(func() { s.sends.Run(ctx, senders, s.send) })
 	workers.Go(func() { s.audits.Run(ctx, 1, s.auditor()) })
-	workers.Go(func() { s.writes.Run(ctx, kube.MaxWrites, s.store) })
+	workers.Go(func() { s.writes.Run(ctx, writes.PerLane, s.store) })
 	workers.Go(func() { s.notes.Run(ctx, 2, s.writeNotes) })
 	workers.Wait()
 	return nil

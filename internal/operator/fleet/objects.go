@@ -123,7 +123,8 @@ type cache = kube.Cache[*object]
 // follow keeps a cache of each source current until ctx ends, and returns them
 // once they are full. That of a resource which the hub lacks stays empty.
 func follow(ctx context.Context, client *kube.Client, wholeFleet bool, sources ...kube.Source[*object]) ([]*cache, error) {
-	var caches, running []*cache
+	var caches []*cache
+	var toRun []kube.Runner
 	for _, source := range sources {
 		source.Decode = decodeInFull
 		if wholeFleet {
@@ -149,15 +150,7 @@ func follow(ctx context.Context, client *kube.Client, wholeFleet bool, sources .
 		} else if len(denied) > 0 {
 			return nil, fmt.Errorf("you need the permission to %s", denied[0])
 		}
-		go cache.Run(ctx)
-		running = append(running, cache)
+		toRun = append(toRun, cache)
 	}
-	for _, cache := range running {
-		select {
-		case <-cache.Synced():
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
-	}
-	return caches, nil
+	return caches, kube.Start(ctx, toRun...)
 }

@@ -1,4 +1,4 @@
-package kube
+package writes
 
 import (
 	"context"
@@ -13,6 +13,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
 	"github.com/ocm-mqtt-bridge/bridge/internal/queue"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/metrics"
 )
@@ -39,8 +40,8 @@ type rig struct {
 func startRig(t *testing.T, hub scriptedHub) *rig {
 	r := &rig{lane: newLane(), queue: queue.NewMeasured[queue.Key]("test", metrics.New(prometheus.NewRegistry()), slog.New(slog.DiscardHandler))}
 	responsive := func() bool { latency, _ := hub("readyz"); return latency < quickWrite }
-	go r.queue.Run(t.Context(), MaxWrites, func(ctx context.Context, key queue.Key) error {
-		ctx, leave, err := r.enter(ctx, target{namespace: key.Cluster, name: key.Name})
+	go r.queue.Run(t.Context(), PerLane, func(ctx context.Context, key queue.Key) error {
+		ctx, leave, err := r.enter(ctx, kube.Target{Namespace: key.Cluster, Name: key.Name})
 		if err != nil {
 			return err
 		}
@@ -81,7 +82,7 @@ func TestObjectsThatHangTakeNeitherWorkersNorBudget(t *testing.T) {
 				before := r.done.Load()
 				r.add("good", 160, 8)
 				time.Sleep(allowed)
-				if done := r.done.Load() - before; done < 160 || r.current() != MaxWrites || r.queue.Backlog() != 0 {
+				if done := r.done.Load() - before; done < 160 || r.current() != PerLane || r.queue.Backlog() != 0 {
 					t.Errorf("round %d: %d writes are done, %d wait, and the limit is %d", round, done, r.queue.Backlog(), r.current())
 				}
 				time.Sleep(15 * time.Second)
@@ -117,7 +118,7 @@ func TestWritesBackOffFromAnOverloadedHubAndThenRecover(t *testing.T) {
 				t.Errorf("%s: the limit is %d, and %d writes are in flight", name, r.current(), r.inFlight.Load())
 			}
 			time.Sleep(time.Minute)
-			if r.current() != MaxWrites || r.done.Load() != 1000 || r.queue.Load() != 0 {
+			if r.current() != PerLane || r.done.Load() != 1000 || r.queue.Load() != 0 {
 				t.Errorf("%s: afterwards the limit is %d, and %d writes are done", name, r.current(), r.done.Load())
 			}
 		})
@@ -144,8 +145,8 @@ func TestWritesHalveForEachRoundOf429sAndWinOneBackForEachHealthyRound(t *testin
 				t.Fatalf("%d writes went to an overloaded hub, want %d", got, want)
 			}
 		}
-		for i := range 2 * MaxWrites {
-			if got, want := round(throttle.answered), min(i+1, MaxWrites); got != want {
+		for i := range 2 * PerLane {
+			if got, want := round(throttle.answered), min(i+1, PerLane); got != want {
 				t.Fatalf("%d writes went to a recovering hub, want %d", got, want)
 			}
 		}

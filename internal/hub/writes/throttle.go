@@ -1,4 +1,4 @@
-package kube
+package writes
 
 import (
 	"context"
@@ -10,13 +10,12 @@ import (
 )
 
 const (
-	// MaxWrites is the most writes in flight in one lane, not counting stalled ones. More only add latency at the hub.
-	MaxWrites = 16
+	// PerLane is the most writes in flight in one lane, not counting stalled ones. More only add latency at the hub.
+	PerLane = 16
 	// slowWrite is Kubernetes' own objective for a write's latency. Past it, a write has stalled.
 	slowWrite = time.Second
 	// quickWrite is a latency that an overloaded hub does not reach.
-	quickWrite     = slowWrite / 4
-	requestTimeout = 30 * time.Second
+	quickWrite = slowWrite / 4
 )
 
 // throttle halves the number of concurrent writes when the hub pushes back,
@@ -31,14 +30,14 @@ type throttle struct {
 	mu        sync.Mutex
 	limit     int
 	uncut     int // what limit would be without the cuts for slowness
-	withheld  int // slots not given back; it follows MaxWrites-limit
+	withheld  int // slots not given back; it follows PerLane-limit
 	healthy   int // replies since the limit last changed
 	lastCut   time.Time
 	lastQuick time.Time
 }
 
 func newThrottle() *throttle {
-	return &throttle{slots: semaphore.NewWeighted(MaxWrites), limit: MaxWrites, uncut: MaxWrites}
+	return &throttle{slots: semaphore.NewWeighted(PerLane), limit: PerLane, uncut: PerLane}
 }
 
 func (t *throttle) current() int {
@@ -58,7 +57,7 @@ func (t *throttle) acquire(ctx context.Context) error { return t.slots.Acquire(c
 func (t *throttle) release() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	withheld := min(t.withheld+1, MaxWrites-t.limit)
+	withheld := min(t.withheld+1, PerLane-t.limit)
 	t.slots.Release(int64(t.withheld + 1 - withheld))
 	t.withheld = withheld
 }
@@ -95,7 +94,7 @@ func (t *throttle) answered(started time.Time) {
 			t.limit = t.uncut
 		}
 	}
-	if t.limit < MaxWrites {
+	if t.limit < PerLane {
 		if t.healthy++; t.healthy >= t.limit {
 			t.limit, t.uncut, t.healthy = t.limit+1, max(t.uncut, t.limit+1), 0
 		}

@@ -1,4 +1,4 @@
-package kube
+package writes
 
 import (
 	"context"
@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/semaphore"
 	"k8s.io/apimachinery/pkg/util/cache"
 
+	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
 	"github.com/ocm-mqtt-bridge/bridge/internal/queue"
 )
 
@@ -25,30 +26,15 @@ const (
 // lanes keep leases and joins moving whatever happens to other writes.
 type lanes struct{ leases, joins, bulk *lane }
 
-func (l lanes) of(r Resource) *lane {
+func (l lanes) of(r kube.Resource) *lane {
 	switch r {
-	case Leases:
+	case kube.Leases:
 		return l.leases
-	case Clusters, Namespaces:
+	case kube.Clusters, kube.Namespaces:
 		return l.joins
 	default:
 		return l.bulk
 	}
-}
-
-// Strained reports whether the hub has pushed back lately. Work that can wait should.
-func (c *Client) Strained() bool {
-	return c.lanes.bulk.strained() || c.lanes.joins.strained() || c.lanes.leases.strained()
-}
-
-// responsive asks for the hub's readiness, which includes a read from etcd. Writes that stall together share the answer.
-func (c *Client) responsive() bool {
-	_, err, _ := c.probes.Do("", func() (any, error) {
-		ctx, cancel := context.WithTimeout(context.Background(), quickWrite)
-		defer cancel()
-		return nil, c.Ready(ctx)
-	})
-	return err == nil
 }
 
 // A lane is a budget of concurrent writes. Objects whose writes hang cannot use it up:
@@ -56,23 +42,17 @@ func (c *Client) responsive() bool {
 type lane struct {
 	*throttle
 	suspects *semaphore.Weighted
-	strikes  *cache.LRUExpireCache // by target
+	strikes  *cache.LRUExpireCache // by target, verb included: a webhook may hang on a status and pass the finalizers
 }
 
 func newLane() *lane {
 	return &lane{newThrottle(), semaphore.NewWeighted(suspectWrites), cache.NewLRUExpireCache(maxStruck)}
 }
 
-// A target is one kind of write to one object. A webhook may hang on its status and pass its finalizers.
-type target struct {
-	resource, namespace, name string
-	verb                      Verb
-}
-
 // A turn is a write's place in a lane.
 type turn struct {
 	lane      *lane
-	target    target
+	target    kube.Target
 	suspect   bool
 	leave     func() // ends the turn
 	stepAside func() // lets others go ahead while the write goes on
@@ -81,7 +61,7 @@ type turn struct {
 type turnKey struct{}
 
 // enter waits for a turn. The write must use the returned context, and call leave when it is done.
-func (l *lane) enter(ctx context.Context, to target) (_ context.Context, leave func(), err error) {
+func (l *lane) enter(ctx context.Context, to kube.Target) (_ context.Context, leave func(), err error) {
 	t := &turn{lane: l, target: to, suspect: l.strikesOf(to) >= suspectStrikes}
 	if t.suspect {
 		queue.StepAside(ctx)
@@ -95,7 +75,7 @@ func (l *lane) enter(ctx context.Context, to target) (_ context.Context, leave f
 	return context.WithValue(ctx, turnKey{}, t), t.leave, err
 }
 
-func (l *lane) strikesOf(to target) int {
+func (l *lane) strikesOf(to kube.Target) int {
 	value, _ := l.strikes.Get(to)
 	strikes, _ := value.(int)
 	return strikes
