@@ -7,8 +7,8 @@ import (
 
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/hub/fanout/removal"
 	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
+	"github.com/ocm-mqtt-bridge/bridge/internal/removal"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers/work"
 )

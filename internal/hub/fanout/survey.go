@@ -17,10 +17,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/hub/fanout/removal"
 	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
 	"github.com/ocm-mqtt-bridge/bridge/internal/objects"
 	"github.com/ocm-mqtt-bridge/bridge/internal/queue"
+	"github.com/ocm-mqtt-bridge/bridge/internal/removal"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers/work"

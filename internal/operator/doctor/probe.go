@@ -10,7 +10,7 @@ import (
 
 	"github.com/eclipse/paho.golang/paho"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/hub/link"
+	"github.com/ocm-mqtt-bridge/bridge/internal/pki"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/broker"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
@@ -18,7 +18,7 @@ import (
 const (
 	patience = 5 * time.Second
 	// Our ACL gives every client the edge's topics of its own name, which lets the bridge play both ends.
-	probeCluster = link.ProbeCluster
+	probeCluster = pki.BridgeName
 )
 
 var errSilence = errors.New("the broker took it, and it never arrived")

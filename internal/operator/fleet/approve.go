@@ -7,8 +7,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/util/retry"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/hub/fanout/removal"
 	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
+	"github.com/ocm-mqtt-bridge/bridge/internal/removal"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 )
 
