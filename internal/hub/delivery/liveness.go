@@ -13,7 +13,7 @@ const (
 // now and then, however many works it has.
 type liveness struct {
 	heardAt      time.Time
-	answeredUpTo time.Time // when the newest answered flight was sent
+	answeredUpTo time.Time // when the newest answered request was sent
 	answeredAt   time.Time
 
 	missedRounds int
@@ -23,12 +23,15 @@ type liveness struct {
 	probingSince time.Time // zero once the edge is heard
 	probedAt     time.Time
 	probeAt      time.Time
+
+	linkCheck       linkCheck
+	linkCheckWanted bool
 }
 
 func (l *liveness) silent() bool { return l.unsubscribed || l.missedRounds >= silentRounds }
 
-// hurry brings the next probe forward.
-func (l *liveness) hurry() {
+// probeSoon brings the next probe forward.
+func (l *liveness) probeSoon() {
 	if l.silent() {
 		l.probeAt = earlier(l.probeAt, l.probedAt.Add(quiet))
 	}
@@ -40,7 +43,7 @@ func (e *Edge) heard(now time.Time) {
 		if now.Before(e.surveyedAt.Add(patience)) {
 			e.surveyQuiet = now.Add(quiet)
 		} else {
-			e.blind, e.surveyWanted = true, true
+			e.unsurveyed, e.surveyWanted = true, true
 		}
 	}
 	e.heardAt, e.missedRounds, e.unsubscribed, e.probingSince = now, 0, false, time.Time{}
@@ -54,19 +57,19 @@ func (e *Edge) missed(sentAt, now time.Time) {
 	e.missedAt, e.probeAt = now, now
 }
 
-// Published takes the broker's word on the last message: whether nobody was
+// published takes the broker's word on the last message: whether nobody was
 // subscribed. That proves an edge offline. The opposite proves nothing.
-func (e *Edge) Published(unheard bool, now time.Time) {
+func (e *Edge) published(unheard bool, now time.Time) {
 	switch {
 	case unheard && e.heardAt.Before(e.plannedAt): // it may have connected since
 		if !e.unsubscribed {
 			e.probedAt, e.probeAt = now, now.Add(e.jitter(patience))
 		}
 		e.unsubscribed, e.outbox, e.questions = true, nil, nil
-		e.blind, e.surveyedAt = true, time.Time{}
+		e.unsurveyed, e.surveyedAt = true, time.Time{}
 		for _, s := range e.sorted() {
-			e.abandonFlight(s)
-			s.due = time.Time{}
+			e.cancelRequest(s)
+			s.retryAt = time.Time{}
 			e.review(s, now)
 		}
 	case !unheard && e.unsubscribed:
@@ -80,9 +83,11 @@ func (e *Edge) probe(now time.Time) {
 	// The wait grows with the length of the silence, not with the number of probes, which a user's changes drive up.
 	e.probingSince = earlier(e.probingSince, now)
 	e.probedAt, e.probeAt = now, now.Add(e.jitter(min(max(now.Sub(e.probingSince), patience), maxProbeBackoff)))
-	if s := e.cheapestAction(now); s != nil && !e.unsubscribed {
-		step, target := e.decide(s, now)
-		e.act(s, step, target, now)
+	if !e.unsubscribed {
+		if s := e.cheapestAction(now); s != nil {
+			e.act(s, e.decide(s, now), now)
+		}
+		e.checkLink(now)
 	}
 	e.survey(now)
 }
@@ -91,12 +96,11 @@ func (e *Edge) probe(now time.Time) {
 func (e *Edge) cheapestAction(now time.Time) (best *slot) {
 	var bytes int
 	for _, s := range e.sorted() {
-		step, target := e.decide(s, now)
-		if step != sendDelete && (step != sendSpec || now.Before(s.settleAt)) {
+		if step := e.decide(s, now).step; step != SendDelete && step != RecordDelete && (step != SendSpec || now.Before(s.settleAt)) {
 			continue
 		}
-		if best == nil || s.attempts < best.attempts || s.attempts == best.attempts && target.Bytes() < bytes {
-			best, bytes = s, target.Bytes()
+		if size := e.subject(s, now).Bytes(); best == nil || s.attempts < best.attempts || s.attempts == best.attempts && size < bytes {
+			best, bytes = s, size
 		}
 	}
 	return best

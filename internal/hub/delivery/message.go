@@ -15,72 +15,79 @@ const (
 	Spec          MessageType = "spec"
 	Delete        MessageType = "delete"
 	StatusRequest MessageType = "status_request"
+	LinkCheck     MessageType = "link_check"
+	// record is for the hub, and is never published.
+	record MessageType = "record"
 )
 
 // A Message is something to tell an edge.
 type Message struct {
-	Type  MessageType
-	Offer *work.Offer // nil for a StatusRequest
-	// Verify marks a message that would do harm if our cache were stale. The caller
-	// reads the work and its template from the hub, and then calls Verified or Withdraw.
-	Verify bool
-	// Undoes says that it replaces something unexpected, so all else that may own the name must be read too.
+	Type   MessageType
+	Offer  *work.Offer // nil for a StatusRequest
+	Reason Reason
+	// Undoes says that it replaces something unexpected, so all that may own its name must be read from the hub.
 	Undoes bool
-	// Stray says that it deletes a work which the hub does not have.
-	Stray bool
 
+	readHub bool
 	action  wire.Action
-	reset   work.Reset
+	reset   reset
 	cluster string
 	hashes  []wire.ResourceHash
 }
 
-// Events renders the message. They must be published in order.
-func (m Message) Events(maxPacketSize int) ([]*wire.Event, error) {
-	switch m.Type {
-	case StatusRequest:
-		return work.StatusRequests(m.cluster, m.hashes, maxPacketSize), nil
-	case Delete:
-		return []*wire.Event{m.Offer.DeleteEvent()}, nil
-	default:
-		return m.Offer.SpecEvents(m.action, m.reset)
+func (e *Edge) queue(s *slot, m Message, next decision, now time.Time) {
+	m.Reason, m.readHub = next.reason, next.readHub
+	m.Undoes = s.contradicted || s.isStray() || s.seen.state(m.Offer).contradictsCache()
+	if m.readHub || e.commit(s, m, now) {
+		e.outbox = append(e.outbox, m)
 	}
 }
 
-// Verified reports whether a spec or a delete is still what the hub asks for, and withdraws it if not.
-// reread is the message's work as it would be offered now.
-func (e *Edge) Verified(m Message, reread *work.Offer, now time.Time) bool {
+// confirm reports whether a message is to be published, now that we have
+// tried to read the hub. If not, it is planned again after its backoff.
+func (e *Edge) confirm(m Message, readErr error, now time.Time) bool {
 	s := e.slots[m.Offer.Name]
 	if s == nil {
 		return false
 	}
-	var wanted bool
-	switch {
-	case s.stray():
-		wanted = m.Type == Delete && s.leftover == m.Offer.UID && (e.isPruned(s) || e.config.StrayGrace > 0)
-	case differs(s.target(), m.Offer):
-	case !s.unverified() || !differs(m.Offer, reread):
-		wanted = true
-	case s.doomed == nil: // Want is about to bring the change
-	case reread.Orphans() && reread.Sendable():
-		e.doom(s, reread, now) // a reference that has left the hub hears of no template edit, and must not miss this one
-		s.vouch(s.doomed)
-	default:
-		wanted = true
-	}
-	if !wanted {
-		e.Withdraw(m, now)
+	if readErr != nil || !e.stillWanted(s, m, now) {
+		e.cancelRequest(s)
+		e.review(s, now)
 		return false
 	}
-	s.vouch(m.Offer)
-	s.commit(m, now)
-	return true
+	s.markVerified(m.Offer)
+	return e.commit(s, m, now)
 }
 
-// Withdraw takes back a message that could not be verified. It is planned again after its backoff.
-func (e *Edge) Withdraw(m Message, now time.Time) {
-	if s := e.slots[m.Offer.Name]; s != nil {
-		e.abandonFlight(s)
+func (e *Edge) stillWanted(s *slot, m Message, now time.Time) bool {
+	if s.isStray() {
+		return m.Type == Delete && s.stray.uid == m.Offer.UID && (e.pruned(s) || e.config.StrayGrace > 0)
+	}
+	if differs(s.target(), m.Offer) || m.Type == Spec && s.blocked() {
+		return false
+	}
+	switch reread := e.offerOf(m.Offer.Work); {
+	case !s.unverified() || !differs(m.Offer, reread):
+		return true
+	case s.abandoned == nil:
+		return false // HubChanged is about to bring the change
+	case reread.Orphans() && reread.Sendable():
+		e.abandon(s, reread, now) // a reference that has left the hub hears of no template edit, and must not miss this one
+		s.markVerified(s.abandoned)
+		return false
+	default:
+		return true
+	}
+}
+
+// commit notes that a message can no longer be withdrawn, and reports whether it is one for the edge.
+func (e *Edge) commit(s *slot, m Message, now time.Time) bool {
+	switch m.Type {
+	case Delete:
+		s.removal, s.settleAt = removal{m.Offer.UID, sent}, now.Add(settle)
+	case record:
+		s.removal, s.attempts, s.retryAt = removal{m.Offer.UID, recording}, 0, time.Time{}
 		e.review(s, now)
 	}
+	return m.Type != record
 }

@@ -3,14 +3,10 @@ package delivery
 import (
 	"time"
 
-	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers/work"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
 
-// Next returns the next message to publish. The caller publishes them one at a
-// time, in order, and reports back with Published. One that fails counts as lost.
-// If there is none, the caller comes back at WakeAt, or after any other call.
-func (e *Edge) Next(now time.Time) (Message, bool) {
+func (e *Edge) next(now time.Time) (Message, bool) {
 	if len(e.outbox) == 0 {
 		e.plan(now)
 	}
@@ -25,8 +21,8 @@ func (e *Edge) Next(now time.Time) (Message, bool) {
 	return message, true
 }
 
-// WakeAt returns when Next may have something new to send, or zero for never.
-func (e *Edge) WakeAt() time.Time {
+// wakeAt returns when there may be something new to send, or zero for never.
+func (e *Edge) wakeAt() time.Time {
 	wake := e.sweepAt
 	if e.silent() {
 		return earlier(wake, e.probeAt)
@@ -61,103 +57,99 @@ func (e *Edge) plan(now time.Time) {
 			e.advance(s, now)
 		}
 	}
-	if len(e.outbox) > 0 {
+	if len(e.outbox) == 0 && e.linkCheckWanted {
+		e.checkLink(now)
+	}
+	if len(e.outbox) == 0 {
+		e.flushQuestions(now)
+	}
+}
+
+// advance takes the step that decide picks, unless it is too early. A slot that waits sets a timer.
+func (e *Edge) advance(s *slot, now time.Time) {
+	next := e.decide(s, now)
+	if next.step == Rest {
+		e.sweepBy(next.again)
 		return
 	}
-	if e.surveyWanted {
-		e.survey(now)
-	} else if len(e.questions) > 0 {
-		e.outbox = append(e.outbox, Message{Type: StatusRequest, cluster: e.config.Cluster, hashes: e.questions})
-		e.questions = nil
+	subject := e.subject(s, now)
+	if (next.step == SendDelete || next.step == RecordDelete) && s.removal.uid != subject.UID {
+		s.removal, s.attempts, s.retryAt = removal{subject.UID, planned}, 0, time.Time{} // whatever came before it has succeeded
 	}
-}
-
-// advance takes a slot's next step, unless it has to wait. A slot that waits sets a timer.
-func (e *Edge) advance(s *slot, now time.Time) {
-	step, target := e.decide(s, now)
-	if step == sendDelete && s.deleteTried != target.UID {
-		s.attempts, s.due = 0, time.Time{} // whatever came before it has succeeded
-	}
-	flying := !s.flight.sentAt.IsZero()
 	switch {
-	case step == rest:
-	case step == release:
-		s.gone = target.UID
-		e.review(s, now)
-	case step == ask:
-		if !flying && !e.blind { // otherwise the answer is on its way, or the survey will ask
-			e.ask(s, now)
+	case next.step == Release:
+		e.act(s, next, now)
+	case next.step == Ask:
+		if !s.request.open() && !e.unsurveyed { // otherwise the answer is on its way, or the survey will ask
+			e.act(s, next, now)
 		}
-	case flying && (s.attempts > 0 || step == watch): // a new change need not wait for the last one's answer
-	case now.Before(s.due):
-		e.sweepBy(s.due)
-	case step == watch:
-		e.ask(s, now)
-		e.backOff(s, now, patience)
-	case e.blind:
+	case s.request.open() && (s.attempts > 0 || next.step == Watch): // a new change need not wait for the last one's answer
+	case now.Before(s.retryAt):
+		e.sweepBy(s.retryAt)
+	case next.step == Watch:
+		e.act(s, next, now)
+	case e.unsurveyed:
 		e.surveyWanted = true
 		e.review(s, now)
-	case s.held.uid != target.UID && now.Before(e.surveyQuiet):
+	case s.seen.uid != subject.UID && now.Before(e.surveyQuiet):
 		e.sweepBy(e.surveyQuiet) // the edge may yet name something else that has this name
-	case step != sendDelete && now.Before(s.settleAt):
+	case next.step == SendSpec && now.Before(s.settleAt):
 		e.sweepBy(s.settleAt)
 	default:
-		e.act(s, step, target, now)
+		e.act(s, next, now)
 	}
 }
 
-func (e *Edge) act(s *slot, step step, target *work.Offer, now time.Time) {
-	message := Message{Type: Spec, Offer: target, Verify: s.mustVerify(), Undoes: s.surprised || s.stray(), Stray: s.stray(), action: wire.SpecUpdate}
-	wait := patience
-	if step == sendDelete {
-		message.Type = Delete
-		s.deleteTried = target.UID
-	} else {
-		wait += time.Duration(target.Bytes()) * time.Second / slowLink
-		if s.resyncing && s.changedAt.Before(e.inventoryAt.Add(-quiet)) {
-			message.action = wire.SpecResyncResponse
-		} else if s.held.uid != target.UID && len(target.Status.Conditions) == 0 {
-			message.action = wire.SpecCreate
-		}
-		message.reset = s.resetFor(target)
+func (e *Edge) act(s *slot, next decision, now time.Time) {
+	e.config.OnStep(s.name, next.step, next.reason)
+	switch next.step {
+	case Rest:
+	case Ask:
+		e.ask(s, now)
+	case Watch:
+		e.ask(s, now)
+		e.linkCheckWanted = e.linkCheckWanted || s.blocked() && s.silences > 0
+		e.backOff(s, now, patience)
+	case Release:
+		s.removal = removal{s.target().UID, released}
+		e.review(s, now)
+	case RecordDelete:
+		e.backOff(s, now, patience)
+		e.queue(s, Message{Type: record, Offer: s.target()}, next, now)
+	case SendSpec, SendDelete:
+		e.send(s, next, now)
 	}
-	e.outbox = append(e.outbox, message)
-	if !message.Verify {
-		s.commit(message, now)
+}
+
+func (e *Edge) send(s *slot, next decision, now time.Time) {
+	subject := e.subject(s, now)
+	message, wait := Message{Type: Delete, Offer: subject}, patience
+	if next.step == SendSpec {
+		message = Message{Type: Spec, Offer: subject, action: e.specAction(s), reset: s.resetFor(subject)}
+		wait += time.Duration(subject.Bytes()) * time.Second / slowLink
 	}
+	e.queue(s, message, next, now)
 
 	// What the agent has seen before, or differs only in metadata, gets no status by itself.
-	if message.reset == work.ResetAlone {
-		s.resetAlone = target.UID
-		e.questions = append(e.questions, wire.ResourceHash{ResourceID: string(work.StandIn(target.UID))})
-	} else if s.attempts > 0 || step == sendSpec && s.held.uid == target.UID && s.held.version == target.Version {
-		e.questions = append(e.questions, wire.ResourceHash{ResourceID: string(target.UID)})
+	if message.reset == resetAlone {
+		s.resetUID = subject.UID
+		e.questions = append(e.questions, wire.ResourceHash{ResourceID: string(standIn(subject.UID))})
+	} else if s.attempts > 0 || next.step == SendSpec && s.seen.uid == subject.UID && s.seen.version == subject.Version {
+		e.questions = append(e.questions, wire.ResourceHash{ResourceID: string(subject.UID)})
 	}
-	s.resyncing, s.held.askedAt, s.provenAt = false, time.Time{}, now
+	s.resyncing, s.seen.askedAt, s.provenAt = false, time.Time{}, now
 	e.touch(s, now)
-	e.takeOff(s, flight{sentAt: now, patience: wait, action: true})
+	e.startRequest(s, request{sentAt: now, patience: wait, action: true})
 	e.backOff(s, now, wait)
 }
 
-// commit notes that a message is going out, and can no longer be withdrawn.
-func (s *slot) commit(m Message, now time.Time) {
-	if m.Type == Delete {
-		s.deleteSent, s.settleAt = m.Offer.UID, now.Add(settle)
+func (e *Edge) specAction(s *slot) wire.Action {
+	switch target := s.target(); {
+	case s.resyncing && s.changedAt.Before(e.inventoryAt.Add(-quiet)):
+		return wire.SpecResyncResponse
+	case s.seen.uid != target.UID && len(target.Status.Conditions) == 0:
+		return wire.SpecCreate
+	default:
+		return wire.SpecUpdate
 	}
-}
-
-// ask requests the status of whatever the edge may hold under the slot's name.
-func (e *Edge) ask(s *slot, now time.Time) {
-	if s.held.uid != "" {
-		e.questions = append(e.questions, wire.ResourceHash{ResourceID: string(s.held.uid)})
-	}
-	if target := s.target(); target != nil && target.UID != s.held.uid {
-		e.questions = append(e.questions, wire.ResourceHash{ResourceID: string(target.UID)})
-	}
-	e.takeOff(s, flight{sentAt: now, patience: patience})
-}
-
-func (e *Edge) backOff(s *slot, now time.Time, first time.Duration) {
-	s.due = now.Add(e.jitter(min(first<<min(s.attempts, 10), maxBackoff)))
-	s.attempts++
 }

@@ -11,25 +11,31 @@ import (
 	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers/work"
 )
 
-// stray reports whether the edge has a work of this source under the name, and the hub has none.
-func (s *slot) stray() bool { return s.target() == nil && s.leftover != "" }
+// A stray is a work of ours that the edge has had while the hub had none of its name.
+type stray struct {
+	uid       types.UID
+	announced types.UID // to OnStrays; empty while the hub has a work of the name
+	since     time.Time
+}
 
-// followStray keeps the slot's leftover true to what the edge showed. Silence
+func (s *slot) isStray() bool { return s.target() == nil && s.stray.uid != "" }
+
+// followStray keeps the slot's stray true to what the edge showed. Silence
 // changes nothing: a restarted agent forgets its works, and their resources stay.
 func (e *Edge) followStray(s *slot, now time.Time) {
-	switch held, target := s.held, s.target(); {
-	case held.uid == "":
-	case held.foreign || target != nil && held.uid == target.UID:
-		s.leftover = ""
+	switch target := s.target(); {
+	case !s.seen.holdsSomething():
+	case s.seen.kind == foreign || target != nil && s.seen.uid == target.UID:
+		s.stray.uid = ""
 	case target == nil:
-		s.leftover = held.uid
+		s.stray.uid = s.seen.uid
 	}
-	var named types.UID
-	if s.stray() {
-		named = s.leftover
+	var current types.UID
+	if s.isStray() {
+		current = s.stray.uid
 	}
-	if named != s.named {
-		s.named, s.strayAt = named, now
+	if current != s.stray.announced {
+		s.stray.announced, s.stray.since = current, now
 		e.config.OnStrays()
 	}
 }
@@ -37,8 +43,8 @@ func (e *Edge) followStray(s *slot, now time.Time) {
 // Strays lists the edge's strays by name.
 func (e *Edge) Strays() (strays []v1alpha1.Stray) {
 	for _, s := range e.sorted() {
-		if s.stray() {
-			strays = append(strays, v1alpha1.Stray{Name: s.name, UID: string(s.leftover)})
+		if s.isStray() {
+			strays = append(strays, v1alpha1.Stray{Name: s.name, UID: string(s.stray.uid)})
 		}
 	}
 	return strays
@@ -46,10 +52,10 @@ func (e *Edge) Strays() (strays []v1alpha1.Stray) {
 
 // Recall takes the strays that an earlier process found.
 func (e *Edge) Recall(strays []v1alpha1.Stray, now time.Time) {
-	for _, stray := range strays {
-		if e.slots[stray.Name] == nil {
-			s := e.newSlot(stray.Name)
-			s.leftover = types.UID(stray.UID)
+	for _, known := range strays {
+		if e.slots[known.Name] == nil {
+			s := e.newSlot(known.Name)
+			s.stray.uid = types.UID(known.UID)
 			e.review(s, now)
 		}
 	}
@@ -57,36 +63,30 @@ func (e *Edge) Recall(strays []v1alpha1.Stray, now time.Time) {
 
 // Prune sets the strays that the user wants deleted.
 func (e *Edge) Prune(strays []v1alpha1.Stray, now time.Time) {
-	e.pruned = strays
-	for _, stray := range strays {
-		if s := e.slots[stray.Name]; s != nil && s.stray() {
-			e.hurry()
+	e.toPrune = strays
+	for _, asked := range strays {
+		if s := e.slots[asked.Name]; s != nil && s.isStray() {
+			e.probeSoon()
 			e.review(s, now)
 		}
 	}
 }
 
-// decide adds the stray rule to the slot's state machine. Unless the user names it, a stray is deleted only
-// if a grace period is set and the edge, asked after that, replies that it got the work from this very hub.
-func (e *Edge) decide(s *slot, now time.Time) (step, *work.Offer) {
-	if !s.stray() || s.doubt {
-		return s.next(), s.target()
-	}
-	switch deadline := s.strayAt.Add(e.config.StrayGrace); {
-	case e.isPruned(s), e.config.StrayGrace > 0 && s.deleteSent == s.leftover:
-	case e.config.StrayGrace == 0 || s.held.clusterUID != e.config.ClusterUID:
-		return rest, nil
-	case now.Before(deadline):
-		e.sweepBy(deadline)
-		return rest, nil
-	case s.held.askedAt.Before(deadline):
-		return watch, nil
-	}
-	return sendDelete, &work.Offer{Version: s.held.version, Work: work.New(metav1.ObjectMeta{
-		Namespace: e.config.Cluster, Name: s.name, UID: s.leftover, DeletionTimestamp: &metav1.Time{Time: now},
-	})}
+func (e *Edge) pruned(s *slot) bool {
+	return slices.Contains(e.toPrune, v1alpha1.Stray{Name: s.name, UID: string(s.stray.uid)})
 }
 
-func (e *Edge) isPruned(s *slot) bool {
-	return slices.Contains(e.pruned, v1alpha1.Stray{Name: s.name, UID: string(s.leftover)})
+// subject returns the work that a step is about: the slot's target, or else its stray as a deleted work.
+func (e *Edge) subject(s *slot, now time.Time) *work.Offer {
+	if target := s.target(); target != nil {
+		return target
+	}
+	return e.deletion(s.name, s.stray.uid, s.seen.version, now)
+}
+
+// deletion stands for a work that the hub does not have.
+func (e *Edge) deletion(name string, uid types.UID, version int64, now time.Time) *work.Offer {
+	return &work.Offer{Version: version, Work: work.New(metav1.ObjectMeta{
+		Namespace: e.config.Cluster, Name: name, UID: uid, DeletionTimestamp: &metav1.Time{Time: now},
+	})}
 }

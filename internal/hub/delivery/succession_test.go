@@ -27,7 +27,7 @@ func TestAnOrphanPolicyThatCannotBeAppliedHoldsTheDeleteButNotASuccessor(t *test
 		t.Fatal("time released the finalizer")
 	}
 
-	w.edit("a", func(work *work.Work) { work.Finalizers = nil })
+	w.edit("a", func(object *work.Work) { object.Finalizers = nil })
 	w.create("a", "")
 	w.run(time.Minute)
 	requireTakenOver(t, w)
@@ -38,11 +38,11 @@ func TestAnOrphanPolicyThatCannotBeSentDoesNotHoldASuccessor(t *testing.T) {
 	w.create("a", "")
 	w.run(time.Minute)
 
-	w.edit("a", func(work *work.Work) {
-		work.Spec, work.Generation = w.specs.Of([]byte(`{"workload":{}`+orphan+`}`)), 2
+	w.edit("a", func(object *work.Work) {
+		object.Spec, object.Generation = w.specs.Of([]byte(`{"workload":{}`+orphan+`}`)), 2
 	})
 	w.delete("a")
-	w.edit("a", func(work *work.Work) { work.Finalizers = nil })
+	w.edit("a", func(object *work.Work) { object.Finalizers = nil })
 	w.create("a", "")
 	w.run(time.Minute)
 	requireTakenOver(t, w)
@@ -70,6 +70,52 @@ func TestNoTimerDeletesAStrayByDefault(t *testing.T) {
 	}
 }
 
+func TestAnotherSourcesWorkOutlastsAStalledLinkAndARestart(t *testing.T) {
+	w := newWorld(1, func(string, ...any) {})
+	other := &neighbour{world: w}
+	other.create()
+	w.run(time.Minute)
+	w.create(contested, "")
+	for _, stall := range []time.Duration{22 * time.Second, time.Hour} {
+		w.run(5 * time.Second)
+		w.stalledUntil = w.now.Add(stall)
+		w.run(stall + time.Minute)
+		w.stalledUntil = w.now.Add(stall)
+		w.startBridge()
+		w.run(stall + time.Minute)
+	}
+	if w.sent[delivery.Spec] > 0 || !other.holds() {
+		t.Fatalf("%d specs were sent over their work", w.sent[delivery.Spec])
+	}
+
+	w.loss = 1 // so the bridge never hears Deleted
+	other.delete()
+	w.run(5 * time.Second)
+	w.loss = 0
+	w.run(10 * time.Minute)
+	if held, _ := w.agent.Work(contested); held.UID != w.hub[contested].UID {
+		t.Errorf("the edge holds %q after their work has gone", held.UID)
+	}
+}
+
+func TestAnOrphanPolicyAfterTheDeleteIsNotSentByARestartedBridge(t *testing.T) {
+	w := newWorld(1, func(string, ...any) {})
+	w.create(site, "")
+	w.run(time.Minute)
+	w.delete(site)
+	w.run(0)
+	w.edge = nil
+	w.update(site, orphan)
+	w.run(time.Minute)
+
+	clear(w.sent)
+	w.startBridge()
+	w.run(time.Minute)
+	if w.sent[delivery.Spec] > 0 || w.hub[site] != nil || len(w.agent.Resources()) > 0 {
+		t.Errorf("%d specs followed the delete, and the edge has %v", w.sent[delivery.Spec], w.agent.Resources())
+	}
+}
+
 func requireTakenOver(t *testing.T, w *world) {
 	t.Helper()
 	if held, _ := w.agent.Work("a"); held.UID != w.hub["a"].UID {
@@ -87,11 +133,11 @@ func TestAStatusFromBeforeARestoreDoesNotPassForAnOrphanPolicy(t *testing.T) {
 	w.run(time.Minute)
 
 	w.edge = nil
-	w.edit("a", func(work *work.Work) { work.Generation, work.Status = 1, work.Summary{} })
+	w.edit("a", func(object *work.Work) { object.Generation, object.Status = 1, work.Summary{} })
 	w.update("a", orphan) // generation 2 again
 	w.delete("a")
 	resets := 0
-	w.onSend = func(event *wire.Event) {
+	w.onSend = func(_ delivery.Message, event *wire.Event) {
 		if w.loss = 0; event.ResourceVersion == "0" {
 			if resets++; resets == 1 {
 				w.loss = 1

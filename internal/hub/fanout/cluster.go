@@ -11,7 +11,6 @@ import (
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
-	"github.com/ocm-mqtt-bridge/bridge/internal/queue"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers/work"
@@ -20,8 +19,7 @@ import (
 // namespaceRetry is how often we look whether a cluster's terminating namespace has been made again.
 const namespaceRetry = 10 * time.Second
 
-func (f *Controller) syncCluster(ctx context.Context, key queue.Key) error {
-	name := key.Cluster
+func (f *Controller) syncCluster(ctx context.Context, name string) error {
 	cluster := f.Clusters.Get("", name)
 	if cluster == nil || cluster.Labels[v1alpha1.SourceLabel] != "" && !handlers.Ours(cluster, f.Source) {
 		return nil
@@ -94,7 +92,7 @@ func (f *Controller) createIfWanted(ctx context.Context, name string, target v1a
 	}
 	// The ledger must first take note that the last reference went, or its release would cover this one too.
 	if _, released := f.ledgers.of(target).Released.Find(name); released {
-		f.clusters.AddAfter(queue.Key{Cluster: name}, surveyDelay)
+		f.clusters.AddAfter(name, surveyDelay)
 		return nil
 	}
 	err := f.Caches.References.Apply(ctx, name, target.Name, func(ref *work.Work) *kube.Write[*work.Work] {
@@ -105,7 +103,7 @@ func (f *Controller) createIfWanted(ctx context.Context, name string, target v1a
 		return &kube.Write[*work.Work]{Verb: kube.Create, Body: template.NewReference(name)}
 	})
 	if apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
-		f.clusters.AddAfter(queue.Key{Cluster: name}, namespaceRetry)
+		f.clusters.AddAfter(name, namespaceRetry)
 		return nil
 	}
 	return err

@@ -35,21 +35,17 @@ type Controller struct {
 	Metrics  *metrics.Metrics
 	Log      *slog.Logger
 
-	clusters  *queue.Queue[queue.Key]
-	templates *queue.Queue[queue.Key] // for their finalizers
-	surveys   *queue.Queue[queue.Key] // for their removals and conditions
+	clusters  *queue.Queue[string]                 // by name
+	templates *queue.Queue[v1alpha1.WorkReference] // for their finalizers
+	surveys   *queue.Queue[v1alpha1.WorkReference] // for their removals and conditions
 	ledgers   ledgers
-}
-
-func keyOf(template v1alpha1.WorkReference) queue.Key {
-	return queue.Key{Cluster: template.Namespace, Name: template.Name}
 }
 
 // Serve works until ctx ends. The caches must have synced.
 func (f *Controller) Serve(ctx context.Context) error {
-	f.clusters = queue.NewMeasured[queue.Key]("fanout_clusters", f.Metrics, f.Log)
-	f.templates = queue.NewMeasured[queue.Key]("fanout_templates", f.Metrics, f.Log)
-	f.surveys = queue.NewMeasured[queue.Key]("fanout_removals", f.Metrics, f.Log)
+	f.clusters = queue.NewMeasured[string]("fanout_clusters", f.Metrics, f.Log)
+	f.templates = queue.NewMeasured[v1alpha1.WorkReference]("fanout_templates", f.Metrics, f.Log)
+	f.surveys = queue.NewMeasured[v1alpha1.WorkReference]("fanout_removals", f.Metrics, f.Log)
 	for _, cache := range f.Caches.Templates {
 		cache.OnChange(f.onTemplate)
 	}
@@ -68,11 +64,11 @@ func (f *Controller) Serve(ctx context.Context) error {
 func (f *Controller) onTemplate(change kube.Change[*work.Template]) {
 	template := change.Object().Reference()
 	f.ledgers.note(template, change.New, f.Source, f.Metrics.RemovalsHeld)
-	f.templates.Add(keyOf(template))
-	f.surveys.AddAfter(keyOf(template), surveyDelay)
+	f.templates.Add(template)
+	f.surveys.AddAfter(template, surveyDelay)
 	if now := change.New; now != nil && now.Selector != nil && !change.Old.SelectsLike(now) {
 		for _, cluster := range f.Clusters.All() {
-			f.clusters.Add(queue.Key{Cluster: cluster.Name})
+			f.clusters.Add(cluster.Name)
 		}
 	}
 }
@@ -88,11 +84,11 @@ func (f *Controller) onWork(change kube.Change[*work.Work]) {
 	cluster := f.Clusters.Get("", change.Object().Namespace)
 	if cluster != nil && (change.Object().Template != nil || now == nil || cluster.DeletionTimestamp != nil ||
 		!slices.Contains(cluster.Finalizers, v1alpha1.ReferencesFinalizer)) {
-		f.clusters.Add(queue.Key{Cluster: cluster.Name})
+		f.clusters.Add(cluster.Name)
 	}
 	for _, template := range slices.Concat(before, after) {
-		f.templates.Add(keyOf(template))
-		f.surveys.AddAfter(keyOf(template), surveyDelay)
+		f.templates.Add(template)
+		f.surveys.AddAfter(template, surveyDelay)
 	}
 }
 
@@ -102,9 +98,9 @@ func (f *Controller) onCluster(change kube.Change[*clusterv1.ManagedCluster]) {
 		return
 	}
 	name := change.Object().Name
-	f.clusters.Add(queue.Key{Cluster: name})
+	f.clusters.Add(name)
 	for _, ref := range f.Caches.References.In(name) {
-		f.surveys.AddAfter(keyOf(*ref.Template), surveyDelay)
+		f.surveys.AddAfter(*ref.Template, surveyDelay)
 	}
 }
 
@@ -119,19 +115,19 @@ func (f *Controller) allTemplates() (all []*work.Template) {
 	return all
 }
 
-func (f *Controller) protectTemplate(ctx context.Context, key queue.Key) error {
+func (f *Controller) protectTemplate(ctx context.Context, key v1alpha1.WorkReference) error {
 	return f.applyTemplate(ctx, key, func(template *work.Template) *kube.Write[*work.Template] {
 		return protect(template, f.Caches.InUse(template.Reference()))
 	})
 }
 
 // applyTemplate is Apply for a template, if it exists.
-func (f *Controller) applyTemplate(ctx context.Context, key queue.Key, decide func(*work.Template) *kube.Write[*work.Template]) error {
-	cache := f.Caches.Templates[key.Cluster]
+func (f *Controller) applyTemplate(ctx context.Context, key v1alpha1.WorkReference, decide func(*work.Template) *kube.Write[*work.Template]) error {
+	cache := f.Caches.Templates[key.Namespace]
 	if cache == nil {
 		return nil
 	}
-	err := cache.Apply(ctx, key.Cluster, key.Name, func(template *work.Template) *kube.Write[*work.Template] {
+	err := cache.Apply(ctx, key.Namespace, key.Name, func(template *work.Template) *kube.Write[*work.Template] {
 		if template == nil {
 			return nil
 		}

@@ -19,7 +19,6 @@ import (
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
 	"github.com/ocm-mqtt-bridge/bridge/internal/objects"
-	"github.com/ocm-mqtt-bridge/bridge/internal/queue"
 	"github.com/ocm-mqtt-bridge/bridge/internal/removal"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
@@ -50,7 +49,7 @@ func (l *ledgers) note(name v1alpha1.WorkReference, template *work.Template, sou
 }
 
 // survey brings a template's ledger and conditions up to date, and queues the clusters that it may leave.
-func (f *Controller) survey(ctx context.Context, key queue.Key) error {
+func (f *Controller) survey(ctx context.Context, key v1alpha1.WorkReference) error {
 	var template *work.Template
 	var before, after removal.Ledger
 	var ready []string
@@ -69,7 +68,7 @@ func (f *Controller) survey(ctx context.Context, key queue.Key) error {
 	}
 	f.announce(ctx, template, before, after)
 	for _, cluster := range ready {
-		f.clusters.Add(queue.Key{Cluster: cluster})
+		f.clusters.Add(cluster)
 	}
 	if delay, due := after.Due(time.Now()); due {
 		f.surveys.AddAfter(key, delay)

@@ -8,7 +8,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/hub/writes"
-	"github.com/ocm-mqtt-bridge/bridge/internal/queue"
 )
 
 const (
@@ -18,29 +17,23 @@ const (
 	// busyAuditCost slows audits to 50 clusters a second while live changes wait. It
 	// does not stop them, or a hub that is always busy would leave restarted edges empty.
 	busyAuditCost = auditRate / 50
-	// surveyEvery is the number of audit intervals between full ones.
-	surveyEvery = 12
-	afterDrop   = 5 * time.Second
+	afterDrop     = 5 * time.Second
 )
 
 // auditor returns the handler that starts each cluster's audit and plans its next.
-func (s *Service) auditor() func(context.Context, queue.Key) error {
+func (s *Service) auditor() func(context.Context, string) error {
 	pace := rate.NewLimiter(auditRate, auditBurst)
-	return func(ctx context.Context, key queue.Key) error {
-		c := s.cluster(key.Cluster)
+	return func(ctx context.Context, name string) error {
+		c := s.cluster(name)
 		if c == nil || s.draining.Load() {
 			return nil
 		}
 		var cost int
 		s.update(c, func(now time.Time) {
-			full := now.Sub(c.surveyedAt) >= surveyEvery*s.AuditInterval
-			if full {
-				c.surveyedAt = now
-			}
-			c.edge.Audit(full, now)
+			c.edge.Audit(now)
 			cost = 1 + c.edge.Len()
 		})
-		s.audits.AddAfter(key, wait.Jitter(s.AuditInterval*9/10, 0.2))
+		s.audits.AddAfter(name, wait.Jitter(s.AuditInterval*9/10, 0.2))
 
 		if s.writes.Backlog() > writes.PerLane || s.sends.Load() > 2*senders || s.Strained() {
 			cost += busyAuditCost
@@ -55,6 +48,6 @@ func (s *Service) auditor() func(context.Context, queue.Key) error {
 // auditSoon fetches what a limit made us drop.
 func (s *Service) auditSoon(name string) {
 	if s.cluster(name) != nil {
-		s.audits.AddAfter(queue.Key{Cluster: name}, afterDrop)
+		s.audits.AddAfter(name, afterDrop)
 	}
 }

@@ -6,7 +6,6 @@ import (
 
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/hub/delivery"
 	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
 	"github.com/ocm-mqtt-bridge/bridge/internal/queue"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
@@ -39,40 +38,32 @@ func (s *Service) onCluster(change kube.Change[*clusterv1.ManagedCluster]) {
 		return
 	}
 
-	c := &cluster{name: name, uid: change.New.UID, placed: map[string]map[string]bool{}, surveyedAt: time.Now()}
-	c.edge = delivery.New(delivery.Config{
-		Cluster: name, ClusterUID: c.uid, StrayGrace: s.StrayGrace,
-		OnVerdict:   func(work string) { s.writes.Add(queue.Key{Cluster: name, Name: work}) },
-		OnStrays:    func() { s.noteSoon(name) },
-		OnDelivered: func(took time.Duration) { s.Metrics.DeliverySeconds.Observe(took.Seconds()) },
-	})
+	c := s.newCluster(change.New)
 	// The lock keeps the edge's events out until the cluster has its works, and changes in from the first.
 	s.update(c, func(now time.Time) {
 		s.mu.Lock()
 		s.served[name] = c
 		s.mu.Unlock()
-		for _, work := range s.Caches.Works.In(name) {
-			c.notePlaced(nil, work)
+		for _, object := range s.Caches.Works.In(name) {
+			c.notePlaced(nil, object)
 		}
 		s.offerAll(c, now)
 		c.edge.Recall(s.straysIn(change.New, v1alpha1.StraysAnnotation), now)
 	})
-	s.audits.Add(queue.Key{Cluster: name})
+	s.audits.Add(name)
 	s.Log.Debug("serving a cluster", "cluster", name)
 }
 
 func (s *Service) onWork(change kube.Change[*work.Work]) {
-	work := change.Object()
-	c := s.cluster(work.Namespace)
+	c := s.cluster(change.Object().Namespace)
 	if c == nil {
 		return
 	}
 	s.update(c, func(now time.Time) {
 		if change.Deleted {
-			last, _ := s.destination(c).Offers(change.Old, nil)
-			c.edge.Deleted(last, now)
+			c.edge.HubDeleted(change.Old, now)
 		}
-		s.offer(c, work.Name, now)
+		s.offer(c, change.Object().Name, now)
 		if c.notePlaced(change.Old, change.New) {
 			for _, reference := range s.Caches.References.In(c.name) {
 				s.offer(c, reference.Name, now)
@@ -116,29 +107,14 @@ func (c *cluster) notePlaced(old, current *work.Work) bool {
 // The functions below need the cluster's lock. They read the caches under it, so the last call sees the last change.
 
 func (s *Service) offerAll(c *cluster, now time.Time) {
-	for _, work := range slices.Concat(s.Caches.Works.In(c.name), s.Caches.References.In(c.name)) {
-		s.offer(c, work.Name, now)
+	for _, object := range slices.Concat(s.Caches.Works.In(c.name), s.Caches.References.In(c.name)) {
+		s.offer(c, object.Name, now)
 	}
 }
 
 func (s *Service) offer(c *cluster, name string, now time.Time) {
-	owner, _ := s.offers(c, name)
-	c.edge.Want(name, owner, now)
+	c.edge.HubChanged(name, now)
 	if !s.draining.Load() {
 		s.writes.Add(queue.Key{Cluster: c.name, Name: name})
-	}
-}
-
-func (s *Service) offers(c *cluster, name string) (owner, refused *work.Offer) {
-	return s.destination(c).Offers(s.Caches.Works.Get(c.name, name), s.Caches.References.Get(c.name, name))
-}
-
-func (s *Service) destination(c *cluster) work.Destination {
-	return work.Destination{
-		ClusterUID:         c.uid,
-		MaxPacketSize:      int(s.packetLimit.Load()),
-		TemplateNamespaces: s.Caches.Namespaces,
-		Template:           s.Caches.Template,
-		Placed:             func(template *work.Template) bool { return c.placed[template.PlacedBy()] != nil },
 	}
 }

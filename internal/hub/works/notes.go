@@ -13,7 +13,6 @@ import (
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
 	"github.com/ocm-mqtt-bridge/bridge/internal/objects"
-	"github.com/ocm-mqtt-bridge/bridge/internal/queue"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 )
 
@@ -26,16 +25,18 @@ const (
 	listEnvelope = 700
 )
 
-func (s *Service) noteSoon(cluster string) { s.notes.AddAfter(queue.Key{Cluster: cluster}, noteDelay) }
+func (s *Service) noteSoon(cluster string) { s.notes.AddAfter(cluster, noteDelay) }
 
 func hasNotes(cluster *clusterv1.ManagedCluster) bool {
 	return cluster != nil && (cluster.Annotations[v1alpha1.StraysAnnotation]+cluster.Annotations[v1alpha1.PruneAnnotation] != "" ||
 		meta.FindStatusCondition(cluster.Status.Conditions, v1alpha1.ConditionWithinLimits) != nil)
 }
 
-// checkCrowding costs nothing for the usual cluster, which is far from the limit. It needs the cluster's lock.
+// checkCrowding costs nothing for the usual cluster, which is far from the limit.
 func (s *Service) checkCrowding(c *cluster) {
 	const largestEntry = 128
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	was := c.crowded
 	if c.crowded = int64(listEnvelope+c.edge.Len()*largestEntry) > s.packetLimit.Load(); c.crowded || was {
 		s.noteSoon(c.name)
@@ -43,9 +44,9 @@ func (s *Service) checkCrowding(c *cluster) {
 }
 
 // writeNotes names a cluster's strays on its ManagedCluster, and says if it has too many works.
-func (s *Service) writeNotes(ctx context.Context, key queue.Key) error {
-	return s.Clusters.Apply(ctx, "", key.Cluster, func(held *clusterv1.ManagedCluster) *kube.Write[*clusterv1.ManagedCluster] {
-		c := s.cluster(key.Cluster)
+func (s *Service) writeNotes(ctx context.Context, name string) error {
+	return s.Clusters.Apply(ctx, "", name, func(held *clusterv1.ManagedCluster) *kube.Write[*clusterv1.ManagedCluster] {
+		c := s.cluster(name)
 		if c == nil || held == nil || held.UID != c.uid {
 			return nil
 		}
@@ -56,7 +57,7 @@ func (s *Service) writeNotes(ctx context.Context, key queue.Key) error {
 
 		metadata := map[string]any{"resourceVersion": held.ResourceVersion}
 		if changed := strayAnnotations(held, strays); len(changed) > 0 {
-			s.noteSoon(key.Cluster) // the condition may be due too
+			s.noteSoon(name) // the condition may be due too
 			metadata["annotations"] = changed
 			return &kube.Write[*clusterv1.ManagedCluster]{Verb: kube.Patch, Body: map[string]any{"metadata": metadata}}
 		}
@@ -64,7 +65,7 @@ func (s *Service) writeNotes(ctx context.Context, key queue.Key) error {
 		if problem := tooManyWorks(works, listEnvelope+listBytes, int(s.packetLimit.Load())); problem == nil {
 			meta.RemoveStatusCondition(&conditions, v1alpha1.ConditionWithinLimits)
 		} else {
-			s.Log.Warn("a cluster has too many works", "cluster", key.Cluster, "cause", problem.Message)
+			s.Log.Warn("a cluster has too many works", "cluster", name, "cause", problem.Message)
 			conditions = objects.WithConditions(conditions, time.Now(), *problem)
 		}
 		if slices.Equal(conditions, held.Status.Conditions) {

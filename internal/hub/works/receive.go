@@ -24,25 +24,22 @@ func (s *Service) onStatus(event *wire.Event) error {
 	if err != nil {
 		return err
 	}
-	s.update(c, func(now time.Time) {
-		c.edge.Report(report, now, func(offer *work.Offer) bool {
-			key := queue.Key{Cluster: c.name, Name: offer.Name}
-			status := &pendingStatus{Report: report, receivedAt: now, waitsSince: now}
-			if replaced := s.pending.Get(key); replaced != nil {
-				status.waitsSince = replaced.waitsSince
-			} else if report.Hash != "" && report.Hash == offer.Status.Hash {
-				return true
-			}
-			if !s.pending.Put(key, status, len(report.Payload)) {
-				err = wire.ErrBacklogFull
-				return false
-			}
-			s.held.heard()
-			s.writes.Add(key)
-			return true
-		})
-	})
+	s.update(c, func(now time.Time) { err = c.edge.Report(report, now) })
 	return err
+}
+
+func (s *Service) queueStatus(key queue.Key, report *work.Report) bool {
+	now := time.Now()
+	status := &pendingStatus{Report: report, receivedAt: now, waitsSince: now}
+	if replaced := s.pending.Get(key); replaced != nil {
+		status.waitsSince = replaced.waitsSince
+	}
+	if !s.pending.Put(key, status, len(report.Payload)) {
+		return false
+	}
+	s.held.heard()
+	s.writes.Add(key)
+	return true
 }
 
 func (s *Service) onSpecResync(event *wire.Event) error {

@@ -7,8 +7,8 @@ import (
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/hub/delivery"
 	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
-	"github.com/ocm-mqtt-bridge/bridge/internal/queue"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/broker"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
 
 const (
@@ -19,78 +19,58 @@ const (
 
 // send publishes what a cluster's state machine asks for. That also repeats
 // whatever fails here, so an error is only logged.
-func (s *Service) send(ctx context.Context, key queue.Key) error {
+func (s *Service) send(ctx context.Context, name string) error {
+	c := s.cluster(name)
+	if c == nil || !s.link.Up() {
+		return nil
+	}
+	io := delivery.IO{
+		Lock: &c.mu, Now: time.Now, MaxPacketSize: s.link.MaxPacketSize(),
+		ReadHub: func(message delivery.Message) error { return s.reread(ctx, message) },
+		Publish: func(message delivery.Message, event *wire.Event) (bool, error) {
+			return s.publish(ctx, c, message, event)
+		},
+	}
+	defer s.checkCrowding(c)
 	for range turn {
-		c := s.cluster(key.Cluster)
-		if c == nil || !s.link.Up() {
+		due, wakeAt, err := c.edge.SendNext(io)
+		switch {
+		case errors.Is(err, broker.ErrDown) && !s.link.Up(), errors.Is(err, wire.ErrNotServed), ctx.Err() != nil:
+			return nil // the next connection, or the next acceptance, starts over
+		case err != nil && !errors.Is(err, kube.ErrBehind) && !errors.Is(err, broker.ErrDown):
+			s.Log.Warn("could not send to an edge, and will try again", "cluster", name, "error", err)
+		case !due && !wakeAt.IsZero():
+			s.sends.AddAfter(name, time.Until(wakeAt))
 			return nil
-		}
-		c.mu.Lock()
-		message, due := c.edge.Next(time.Now())
-		wakeAt := c.edge.WakeAt()
-		s.checkCrowding(c)
-		c.mu.Unlock()
-		if !due {
-			if !wakeAt.IsZero() {
-				s.sends.AddAfter(key, time.Until(wakeAt))
-			}
+		case !due:
 			return nil
-		}
-		if err := s.publish(ctx, c, message); err != nil && ctx.Err() == nil && !errors.Is(err, broker.ErrDown) && !errors.Is(err, kube.ErrBehind) {
-			s.Log.Warn("could not send to an edge, and will try again", "cluster", c.name, "type", message.Type, "error", err)
 		}
 	}
-	s.sends.Add(key)
+	s.sends.Add(name)
 	return nil
 }
 
-func (s *Service) publish(ctx context.Context, c *cluster, message delivery.Message) error {
-	if message.Verify {
-		if wanted, err := s.verify(ctx, c, message); !wanted {
-			return err
-		}
+func (s *Service) publish(ctx context.Context, c *cluster, message delivery.Message, event *wire.Event) (unheard bool, err error) {
+	if s.cluster(c.name) != c {
+		return false, wire.ErrNotServed
 	}
-	if message.Stray {
-		s.Log.Info("deleting a stray, as bridge prune or --stray-grace asks", "cluster", c.name, "name", message.Offer.Name)
+	if message.Reason == delivery.StrayPruned || message.Reason == delivery.StrayExpired {
+		s.Log.Info("deleting a stray", "cluster", c.name, "name", message.Offer.Name, "cause", message.Reason)
 	}
-	events, err := message.Events(s.link.MaxPacketSize())
-	if err != nil {
-		return err
-	}
-	unheard := false
-	for i := 0; i < len(events) && !unheard; i++ {
-		if unheard, err = s.link.Send(ctx, events[i]); err != nil {
-			return err
-		}
+	if unheard, err = s.link.Send(ctx, event); err == nil {
 		s.Metrics.WorkMessages.WithLabelValues(string(message.Type)).Inc()
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.edge.Published(unheard, time.Now())
-	return nil
-}
-
-// verify reports whether a message may go out, after reading what it rests on from the hub itself.
-func (s *Service) verify(ctx context.Context, c *cluster, message delivery.Message) (bool, error) {
-	err := s.reread(ctx, message)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if err != nil || s.cluster(c.name) != c {
-		c.edge.Withdraw(message, time.Now())
-		return false, err
-	}
-	reread, _ := s.destination(c).Offers(message.Offer.Work, nil)
-	return c.edge.Verified(message, reread, time.Now()), nil
+	return unheard, err
 }
 
 // reread asks for references even if their CRD came after we started: another replica may have sent them.
 func (s *Service) reread(ctx context.Context, message delivery.Message) error {
 	ctx, cancel := context.WithTimeout(ctx, verifyTimeout)
 	defer cancel()
-	work := message.Offer
-	err := errors.Join(s.Caches.References.Refresh(ctx, work.Namespace, work.Name), s.Caches.RefreshTemplate(ctx, work.Template))
+	offer := message.Offer
+	err := errors.Join(s.Caches.References.Refresh(ctx, offer.Namespace, offer.Name), s.Caches.RefreshTemplate(ctx, offer.Template))
 	if err == nil && message.Undoes {
-		err = errors.Join(s.Clusters.Refresh(ctx, "", work.Namespace), s.Caches.Works.Refresh(ctx, work.Namespace, work.Name))
+		err = errors.Join(s.Clusters.Refresh(ctx, "", offer.Namespace), s.Caches.Works.Refresh(ctx, offer.Namespace, offer.Name))
 	}
 	return err
 }

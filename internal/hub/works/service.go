@@ -12,11 +12,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/hub/delivery"
 	"github.com/ocm-mqtt-bridge/bridge/internal/hub/link"
 	"github.com/ocm-mqtt-bridge/bridge/internal/hub/writes"
 	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
@@ -55,10 +53,10 @@ type Service struct {
 	Config
 	link *link.Link
 
-	sends   *queue.Queue[queue.Key] // by cluster, so that its messages stay in order
-	audits  *queue.Queue[queue.Key] // by cluster
+	sends   *queue.Queue[string]    // by cluster, so that its messages stay in order
+	audits  *queue.Queue[string]    // by cluster
 	writes  *queue.Queue[queue.Key] // by cluster and name, for a work and a reference alike
-	notes   *queue.Queue[queue.Key] // by cluster: what we say about its works on the ManagedCluster
+	notes   *queue.Queue[string]    // by cluster: what we say about its works on the ManagedCluster
 	pending *queue.Latest[*pendingStatus]
 	held    *held
 
@@ -71,27 +69,14 @@ type Service struct {
 	served map[string]*cluster
 }
 
-// A cluster is a served ManagedCluster.
-type cluster struct {
-	name string
-
-	// mu is never held across I/O, since the broker's goroutine takes it.
-	mu         sync.Mutex
-	edge       *delivery.Edge
-	uid        types.UID
-	placed     map[string]map[string]bool // the names of OCM's own copies, by template
-	surveyedAt time.Time
-	crowded    bool // its works may be too many for the agent to list
-}
-
 // New returns a service that does nothing until Serve.
 func New(config Config) *Service {
 	s := &Service{
 		Config:    config,
-		sends:     queue.NewMeasured[queue.Key]("work_sends", config.Metrics, config.Log),
-		audits:    queue.NewMeasured[queue.Key]("work_audits", config.Metrics, config.Log),
+		sends:     queue.NewMeasured[string]("work_sends", config.Metrics, config.Log),
+		audits:    queue.NewMeasured[string]("work_audits", config.Metrics, config.Log),
 		writes:    queue.NewMeasured[queue.Key]("work_writes", config.Metrics, config.Log),
-		notes:     queue.NewMeasured[queue.Key]("work_notes", config.Metrics, config.Log),
+		notes:     queue.NewMeasured[string]("work_notes", config.Metrics, config.Log),
 		pending:   queue.NewLatest[*pendingStatus](),
 		connected: make(chan struct{}),
 		served:    map[string]*cluster{},
@@ -160,7 +145,7 @@ func (s *Service) onUp() {
 			}
 			c.edge.Reconnected(now)
 		})
-		s.audits.Add(queue.Key{Cluster: c.name})
+		s.audits.Add(c.name)
 	}
 	s.onceUp.Do(func() { close(s.connected) })
 }
@@ -170,7 +155,7 @@ func (s *Service) update(c *cluster, change func(now time.Time)) {
 	c.mu.Lock()
 	change(time.Now())
 	c.mu.Unlock()
-	s.sends.Add(queue.Key{Cluster: c.name})
+	s.sends.Add(c.name)
 }
 
 // cluster returns a served cluster, or nil.

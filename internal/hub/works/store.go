@@ -10,6 +10,7 @@ import (
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
 	"github.com/ocm-mqtt-bridge/bridge/internal/queue"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers/work"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/reference"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
@@ -26,7 +27,7 @@ func (s *Service) store(ctx context.Context, key queue.Key) error {
 	if s.holdBack(key, status) {
 		status = nil
 	}
-	if work := s.Caches.Works.Get(key.Cluster, key.Name); work != nil && work.Spec == nil {
+	if object := s.Caches.Works.Get(key.Cluster, key.Name); object != nil && object.Spec == nil {
 		if err := s.Caches.Works.Refresh(ctx, key.Cluster, key.Name); err != nil { // cached before its cluster was served
 			return err
 		}
@@ -39,7 +40,7 @@ func (s *Service) store(ctx context.Context, key queue.Key) error {
 		case update == nil:
 		case update.Part == work.EdgeStatus:
 			s.Metrics.StatusSeconds.Observe(time.Since(status.waitsSince).Seconds())
-		case update.Part == work.Finalizers && status != nil:
+		case update.Part != work.OwnStatus && status != nil:
 			s.writes.Add(key) // the status is next
 			return nil
 		}
@@ -51,19 +52,19 @@ func (s *Service) store(ctx context.Context, key queue.Key) error {
 // write makes the next write to one work. If the hub refuses that, it stores what it can, and says why on the work.
 func (s *Service) write(ctx context.Context, cache *kube.Cache[*work.Work], c *cluster, name string, status *pendingStatus) (*work.Update, error) {
 	var refused work.HubRefusals
-	var finalizerErr error // returned in the end, so that the finalizer is tried again
+	var metadataErr error // returned in the end, so that the write is tried again
 	for {
 		var update *work.Update
-		err := cache.Apply(ctx, c.name, name, func(work *work.Work) *kube.Write[*work.Work] {
-			update = s.decide(c, work, status, refused)
+		err := cache.Apply(ctx, c.name, name, func(object *work.Work) *kube.Write[*work.Work] {
+			update = s.decide(c, object, status, refused)
 			return workWrite(update)
 		})
 		rejected := queue.IsPermanent(err) || kube.IsDenied(err)
 		switch {
 		case update == nil:
-			return nil, finalizerErr
-		case update.Part == work.Finalizers && (rejected || kube.IsWebhookDown(err) || apierrors.IsForbidden(err)):
-			refused.Finalizer, finalizerErr = err.Error(), err
+			return nil, metadataErr
+		case (update.Part == work.Finalizers || update.Part == work.DeleteRecord) && (rejected || kube.IsWebhookDown(err) || apierrors.IsForbidden(err)):
+			refused.Metadata, metadataErr = err.Error(), err
 		case update.Part == work.EdgeStatus && rejected:
 			if refused.Extent == work.WholeStatus {
 				refused.Status, refused.Final = err.Error(), !kube.IsDenied(err)
@@ -74,30 +75,23 @@ func (s *Service) write(ctx context.Context, cache *kube.Cache[*work.Work], c *c
 			if rejected { // not even our own condition; the next audit fetches the status again
 				s.pending.Done(queue.Key{Cluster: c.name, Name: name}, status)
 			}
-			return update, errors.Join(finalizerErr, err)
+			return update, errors.Join(metadataErr, err)
 		}
 	}
 }
 
-func (s *Service) decide(c *cluster, work *work.Work, status *pendingStatus, refused work.HubRefusals) *work.Update {
-	if work == nil || s.cluster(c.name) != c {
+func (s *Service) decide(c *cluster, object *work.Work, status *pendingStatus, refused work.HubRefusals) *work.Update {
+	if object == nil || s.cluster(c.name) != c {
 		return nil
 	}
-	c.mu.Lock()
-	offer, other := s.offers(c, work.Name)
-	facts := c.edge.Facts(work.Name, work.UID)
-	c.mu.Unlock()
-	if other != nil && other.UID == work.UID {
-		offer = other
-	}
-	if offer == nil || offer.UID != work.UID || offer.Loading() {
-		return nil // it has just changed, and is queued again
-	}
+	var report *work.Report
 	if status != nil {
-		facts.Report = status.Report
+		report = status.Report
 	}
-	facts.Refused = refused
-	update, err := offer.NextUpdate(facts, metav1.Now())
+	c.mu.Lock()
+	handle := c.edge.NextWrite(object, report, refused, time.Now())
+	c.mu.Unlock()
+	update, err := handle()
 	if err != nil {
 		s.link.Refuse(wire.Works, c.name, err)
 	}
@@ -126,6 +120,10 @@ func workWrite(update *work.Update) *kube.Write[*work.Work] {
 	switch update.Part {
 	case work.Finalizers:
 		write = kube.SetFinalizers(want, want.Finalizers)
+	case work.DeleteRecord:
+		write.Verb, write.Body = kube.Patch, map[string]any{"metadata": map[string]any{
+			"resourceVersion": want.ResourceVersion, "annotations": map[string]any{v1alpha1.DeleteSentAnnotation: want.UID},
+		}}
 	case work.EdgeStatus:
 		write.Verb, status["resourceStatus"] = kube.UpdateStatus, update.Manifests
 	case work.OwnStatus:

@@ -9,6 +9,7 @@ import (
 	workv1 "open-cluster-management.io/api/work/v1"
 
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers/work"
 )
 
 // A State is how far a work has come.
@@ -25,60 +26,62 @@ const (
 
 // judge gives the state of a work, or of a reference and its template, and the reason for it.
 // Each reason is a fact that the hub holds, and is safe to print.
-func judge(cluster, work, template *object, now time.Time) (State, string) {
-	state, reason := progress(cluster, work, template, now)
-	stored := work.complaint(v1alpha1.ConditionStatusStored)
+func judge(cluster, w, template *object, now time.Time) (State, string) {
+	state, reason := stateOf(cluster, w, template, now)
+	stored := w.complaint(v1alpha1.ConditionStatusStored)
 	if stored == "" {
 		return state, printable(reason)
 	}
 	// What the hub holds is then older than what the edge said, and waiting will not help.
-	if work.condition(v1alpha1.ConditionStatusStored).Reason == v1alpha1.ReasonStatusRefused && !work.terminating() {
+	if w.condition(v1alpha1.ConditionStatusStored).Reason == v1alpha1.ReasonStatusRefused && !w.terminating() {
 		state = Failed
 	}
 	return state, together(printable(reason), printable("the hub did not store its whole status: "+stored))
 }
 
-func progress(cluster, work, template *object, now time.Time) (State, string) {
-	applied, delivered := work.condition(workv1.WorkApplied), work.condition(v1alpha1.ConditionDelivered)
-	has, wanted, unit := applied.ObservedGeneration, work.Generation, "generation"
-	if work.Spec.WorkReference.Name != "" {
+func stateOf(cluster, w, template *object, now time.Time) (State, string) {
+	applied, delivered := w.condition(workv1.WorkApplied), w.condition(v1alpha1.ConditionDelivered)
+	has, wanted, unit := applied.ObservedGeneration, w.Generation, "generation"
+	if w.Spec.WorkReference.Name != "" {
 		has, wanted, unit = 0, -1, "template revision"
 		if template != nil {
 			wanted = template.Generation
-			if work.Status.Binding.UID == template.UID {
-				has = work.Status.TemplateGeneration
+			if w.Status.Binding.UID == template.UID {
+				has = w.Status.TemplateGeneration
 			}
 		}
 	}
-	held := heldByBridge(cluster, work)
+	// A reference's conditions count versions on the wire, which rise in step with its template's revisions.
+	progress := work.ProgressOf(w.Status.Conditions, applied.ObservedGeneration+wanted-has)
+	held := heldByBridge(cluster, w)
 	var refusal string
 	if delivered.Status == metav1.ConditionFalse {
 		refusal = "not sent: " + delivered.Reason + ": " + delivered.Message
 	}
 
 	switch {
-	case work.terminating():
+	case w.terminating():
 		state := Deleting
-		if now.Sub(work.DeletedAt) > v1alpha1.StuckAfter {
+		if now.Sub(w.DeletedAt) > v1alpha1.StuckAfter {
 			state = Stuck
 		}
 		if !held {
-			return state, fmt.Sprintf("the bridge does not hold it, and it waits for the finalizers %v", work.Finalizers)
+			return state, fmt.Sprintf("the bridge does not hold it, and it waits for the finalizers %v", w.Finalizers)
 		}
 		return state, cmp.Or(together(obstacle(cluster), refusal), "the edge has not confirmed the delete")
-	case delivered.Reason == v1alpha1.ReasonWaitingForPredecessor:
-		return Behind, refusal
-	case refusal != "":
+	case progress == work.NotSent:
 		return Failed, refusal
-	case has == wanted && applied.Status == metav1.ConditionFalse:
-		return Failed, "the edge cannot apply it: " + cmp.Or(work.failure, applied.Message)
-	case has == wanted && applied.Status == metav1.ConditionTrue:
-		if available := work.condition(workv1.WorkAvailable); available.Status == metav1.ConditionFalse {
+	case refusal != "":
+		return Behind, refusal
+	case progress == work.ApplyFailed:
+		return Failed, "the edge cannot apply it: " + cmp.Or(w.failure, applied.Message)
+	case progress == work.Applied:
+		if available := w.condition(workv1.WorkAvailable); available.Status == metav1.ConditionFalse {
 			return Applied, "not available: " + available.Message
 		}
 		return Applied, ""
 	case wanted < 0:
-		return Failed, "its template " + work.Spec.WorkReference.String() + " does not exist"
+		return Failed, "its template " + w.Spec.WorkReference.String() + " does not exist"
 	case !held:
 		return Behind, cmp.Or(unserved(cluster), "it is not sent, because no bridge of the source "+cluster.source()+" has stored its finalizer on it")
 	case has == 0:

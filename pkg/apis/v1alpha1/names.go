@@ -19,6 +19,9 @@ const (
 	FanOutLabel = "bridge.open-cluster-management.io/fan-out"
 	// ApproveRemovalAnnotation on a template lets one held removal go ahead. Its value is that removal's id.
 	ApproveRemovalAnnotation = "bridge.open-cluster-management.io/approve-removal"
+	// DeleteSentAnnotation goes on a terminating work just before its delete is first sent. Its value is
+	// the work's UID. From then on no spec is sent, also by a restarted bridge and whatever is edited.
+	DeleteSentAnnotation = "bridge.open-cluster-management.io/delete-sent"
 
 	// WorkFinalizer holds a work or a reference until its edge confirms the delete.
 	WorkFinalizer = workv1.ManifestWorkFinalizer

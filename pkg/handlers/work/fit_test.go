@@ -56,7 +56,7 @@ func TestWhatTheHubWouldRejectIsLeftOutOnce(t *testing.T) {
 	} {
 		payload := strings.Replace(conditionsAt(2, "Applied"), "{", `{"resourceStatus":[{`+test.manifest+`}],`, 1)
 		facts := reported(t, payload)
-		update, _ := offerOf(decodeWork(t, workJSON(finalized, oneManifest, "null")), 1<<20).NextUpdate(facts, metav1.Now())
+		update, _ := work.HandleStatus(offerOf(decodeWork(t, workJSON(finalized, oneManifest, "null")), 1<<20), facts, metav1.Now())
 		stored, offer := afterRestart(t, update)
 		if c := offer.Status.Shortfall; c == nil || c.Reason != v1alpha1.ReasonPartlyStored || !strings.Contains(c.Message, test.says) ||
 			strings.Contains(stored, test.absent) || !offer.Applied() {
@@ -68,10 +68,10 @@ func TestWhatTheHubWouldRejectIsLeftOutOnce(t *testing.T) {
 		if hash, hashErr := wire.StatusHash(onEdge.WorkStatus()); cmp.Or(err, hashErr) != nil || offer.Status.Hash != hash {
 			t.Errorf("%.100s: an audit would fetch the status again", test.manifest)
 		}
-		if again, _ := offer.NextUpdate(facts, metav1.Now()); again != nil {
+		if again, _ := work.HandleStatus(offer, facts, metav1.Now()); again != nil {
 			t.Errorf("%.100s is written again", test.manifest)
 		}
-		if fixed, _ := offer.NextUpdate(reported(t, conditionsAt(2, "Applied")), metav1.Now()); fixed.Want.Status.Shortfall != nil {
+		if fixed, _ := work.HandleStatus(offer, reported(t, conditionsAt(2, "Applied")), metav1.Now()); fixed.Want.Status.Shortfall != nil {
 			t.Errorf("%.100s: the condition outlives its cause", test.manifest)
 		}
 	}
@@ -93,13 +93,13 @@ func TestARefusedStatusShrinksButKeepsWhatHasFinished(t *testing.T) {
 		{work.NoStatus, v1alpha1.ReasonStatusRefused, 0, 0},
 	} {
 		facts.Refused = work.HubRefusals{Status: "no, thanks", Extent: test.extent}
-		update, _ := offerOf(decodeWork(t, workJSON(finalized, oneManifest, "null")), 1<<20).NextUpdate(facts, metav1.Now())
+		update, _ := work.HandleStatus(offerOf(decodeWork(t, workJSON(finalized, oneManifest, "null")), 1<<20), facts, metav1.Now())
 		stored, offer := afterRestart(t, update)
 		if s := offer.Status; s.Shortfall.Reason != test.reason || !strings.Contains(s.Shortfall.Message, "no, thanks") || s.Hash != "" ||
 			len(s.Conditions) != test.conditions || len(s.Finished) != test.manifests || len(update.Manifests.Manifests) != test.manifests {
 			t.Errorf("extent %d stores %s", test.extent, stored)
 		}
-		if again, _ := offer.NextUpdate(facts, metav1.Now()); again != nil {
+		if again, _ := work.HandleStatus(offer, facts, metav1.Now()); again != nil {
 			t.Errorf("extent %d is written again", test.extent)
 		}
 	}
@@ -108,8 +108,8 @@ func TestARefusedStatusShrinksButKeepsWhatHasFinished(t *testing.T) {
 func TestAFinalizerRefusalWithChangingWordsIsRewrittenOnceAMinute(t *testing.T) {
 	offer, start, writes := offerOf(decodeWork(t, workJSON("", oneManifest, "null")), 1<<20), time.Now(), 0
 	for second := range 150 {
-		facts := work.EdgeFacts{Refused: work.HubRefusals{Finalizer: fmt.Sprint("request ", second)}}
-		if update, _ := offer.NextUpdate(facts, metav1.NewTime(start.Add(time.Duration(second)*time.Second))); update != nil {
+		facts := work.EdgeFacts{Refused: work.HubRefusals{Metadata: fmt.Sprint("request ", second)}}
+		if update, _ := work.HandleStatus(offer, facts, metav1.NewTime(start.Add(time.Duration(second)*time.Second))); update != nil {
 			offer, writes = offerOf(update.Want, 1<<20), writes+1
 		}
 	}

@@ -9,12 +9,13 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
 
-// MaxMetadataBytes bounds the labels and annotations sent with a work. The edge
+// maxMetadataBytes bounds the labels and annotations sent with a work. The edge
 // echoes them in every status, and some brokers allow only 32 KB of properties.
-const MaxMetadataBytes = 16 << 10
+const maxMetadataBytes = 16 << 10
 
 // trimMetadata keeps the labels and annotations that can make the round trip,
 // labels first and then smallest first. The agent echoes them as Go's JSON, which
@@ -24,11 +25,11 @@ func (w *Work) trimMetadata() {
 	trim := func(all map[string]string) (kept map[string]string) {
 		bySize := func(a, b string) int { return cmp.Or(cmp.Compare(len(all[a]), len(all[b])), cmp.Compare(a, b)) }
 		for _, key := range slices.SortedFunc(maps.Keys(all), bySize) {
-			if key == corev1.LastAppliedConfigAnnotation || len(all[key]) > MaxMetadataBytes {
+			if key == corev1.LastAppliedConfigAnnotation || key == v1alpha1.DeleteSentAnnotation || len(all[key]) > maxMetadataBytes {
 				continue
 			}
 			entry, _ := jsonv1.Marshal([]string{key, all[key]}) // strings always encode
-			if w.metadataBytes+len(entry) > MaxMetadataBytes || !wire.SafeText(string(entry)) {
+			if w.metadataBytes+len(entry) > maxMetadataBytes || !wire.SafeText(string(entry)) {
 				continue
 			}
 			if kept == nil {

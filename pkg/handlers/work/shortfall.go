@@ -15,8 +15,8 @@ import (
 
 // HubRefusals is what the hub has just refused to do to a work, in its own words.
 type HubRefusals struct {
-	Finalizer string
-	Status    string
+	Metadata string
+	Status   string
 	// Extent is how much of the edge's status to try next.
 	Extent Extent
 	// Final is true if the hub would refuse the same status again. A webhook may change its mind.
@@ -77,19 +77,20 @@ func (o *Offer) storable(report *Report, refused HubRefusals, now metav1.Time) (
 	return summary, stored, malformed
 }
 
-// finalizerRefusal returns the condition that says why the finalizer cannot be added or removed.
-func (o *Offer) finalizerRefusal(words string, now metav1.Time) *metav1.Condition {
+// metadataRefusal returns the condition that says why the finalizer cannot be added or removed, or the delete be recorded.
+func (o *Offer) metadataRefusal(part Part, words string, now metav1.Time) *metav1.Condition {
 	// Each write of the condition brings another attempt, so words that differ every time would make a loop.
 	stored := o.Status.Refusal
 	if stored != nil && stored.Reason == v1alpha1.ReasonFinalizerRefused && now.Sub(stored.LastTransitionTime.Time) < time.Minute {
 		return stored
 	}
-	effect := "The work is not sent, because the hub refuses to add"
-	if o.Terminating() {
-		effect = "The work has left the edge, but the hub refuses to remove"
+	effect := "The work is not sent, because the hub refuses to add the finalizer " + v1alpha1.WorkFinalizer
+	if part == DeleteRecord {
+		effect = "The delete is not sent, because the hub refuses to add the annotation " + v1alpha1.DeleteSentAnnotation
+	} else if o.Terminating() {
+		effect = "The work has left the edge, but the hub refuses to remove the finalizer " + v1alpha1.WorkFinalizer
 	}
-	refusal := objects.Stamped(v1alpha1.NotDelivered(v1alpha1.ReasonFinalizerRefused,
-		"%s the finalizer %s: %.1000s", effect, v1alpha1.WorkFinalizer, words), stored, o.Generation, now)
+	refusal := objects.Stamped(v1alpha1.NotDelivered(v1alpha1.ReasonFinalizerRefused, "%s: %.1000s", effect, words), stored, o.Generation, now)
 	if refusal != stored {
 		refusal.LastTransitionTime = now
 	}

@@ -27,6 +27,8 @@ type Work struct {
 	Binding  *v1alpha1.Binding
 
 	Status Summary
+	// DeleteSent is true once the delete of a terminating work may have reached its edge.
+	DeleteSent bool
 }
 
 // A Summary is all that decisions need of a stored status. The per-manifest
@@ -117,6 +119,7 @@ func (d Decoder) start(data []byte) (*objectJSON, *Work, error) {
 func New(metadata metav1.ObjectMeta) *Work {
 	work := &Work{ObjectMeta: metadata}
 	work.ManagedFields, work.OwnerReferences = nil, nil
+	work.DeleteSent = work.Terminating() && work.Annotations[v1alpha1.DeleteSentAnnotation] == string(work.UID)
 	work.trimMetadata()
 	return work
 }
@@ -146,6 +149,17 @@ func edgeConditions(conditions []metav1.Condition) []metav1.Condition {
 	return slices.DeleteFunc(slices.Clone(conditions), func(c metav1.Condition) bool {
 		return c.Type == v1alpha1.ConditionDelivered || c.Type == v1alpha1.ConditionStatusStored
 	})
+}
+
+// AllConditions returns the edge's conditions and ours.
+func (s Summary) AllConditions() []metav1.Condition {
+	all := slices.Clip(s.Conditions)
+	for _, ours := range [...]*metav1.Condition{s.Refusal, s.Shortfall} {
+		if ours != nil {
+			all = append(all, *ours)
+		}
+	}
+	return all
 }
 
 // shows reports whether the edge wrote the status while it held version.

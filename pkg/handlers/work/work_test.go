@@ -34,15 +34,15 @@ func workJSON(metadata, spec, status string) []byte {
 
 func decodeWork(t rapid.TB, data []byte) *work.Work {
 	t.Helper()
-	work, err := workDecoder.ManifestWork(data)
+	object, err := workDecoder.ManifestWork(data)
 	if err != nil {
 		t.Fatal(err)
 	}
-	return work
+	return object
 }
 
-func offerOf(work *work.Work, packetLimit int) *work.Offer {
-	offer, _ := work.Destination{ClusterUID: "00000000-0000-0000-0000-000000000000", MaxPacketSize: packetLimit}.Offers(work, nil)
+func offerOf(object *work.Work, packetLimit int) *work.Offer {
+	offer, _ := work.Destination{ClusterUID: "00000000-0000-0000-0000-000000000000", MaxPacketSize: packetLimit}.Offers(object, nil)
 	return offer
 }
 
@@ -70,14 +70,14 @@ func TestWhatTheEdgeWouldDropIsRefusedWithItsLimit(t *testing.T) {
 		"a longer one":             {spec: oneManifest, workName: strings.Repeat("n", 189), reason: v1alpha1.ReasonNameTooLong, mentions: "188"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			work := decodeWork(t, workJSON(finalized, test.spec, "null"))
+			object := decodeWork(t, workJSON(finalized, test.spec, "null"))
 			if test.workName != "" {
-				work.Name = test.workName
+				object.Name = test.workName
 			}
 			if test.packetLimit == 0 {
 				test.packetLimit = 1 << 20
 			}
-			offer, got := offerOf(work, test.packetLimit), metav1.Condition{}
+			offer, got := offerOf(object, test.packetLimit), metav1.Condition{}
 			if offer.Refusal != nil {
 				got = *offer.Refusal
 			}
@@ -107,55 +107,31 @@ func TestAnyMetadataGivesAnEventThatSurvivesTheRoundTrip(t *testing.T) {
 		annotations := rapid.MapOfN(rapid.StringMatching(`[a-z]{1,20}`), text, 0, 12).Draw(t, "annotations")
 		annotations["plain"] = "two\nlines"
 		longest := strings.Repeat("n", 63)
-		work := work.New(metav1.ObjectMeta{
+		object := work.New(metav1.ObjectMeta{
 			Namespace: longest, Name: strings.Repeat("n", wire.MaxWorkName), UID: "00000000-0000-0000-0000-000000000000", Generation: 1 << 30,
 			Labels: map[string]string{"team": "a"}, Annotations: annotations, Finalizers: []string{"example.com/foreign"},
 		})
-		work.Spec = spec
-		offer := offerOf(work, 1<<20)
-		events, err := offer.SpecEvents(wire.SpecResyncResponse, work.NoReset)
+		object.Spec = spec
+		offer := offerOf(object, 1<<20)
+		event, err := offer.SpecEvent(wire.SpecResyncResponse, offer.Version, offer.WireRevision())
 		if err != nil {
 			t.Fatal(err)
 		}
-		events[0].Source = longest
-		packet, err := events[0].Encode(wire.WorkTopics(longest).SourceEvents.For(longest))
+		event.Source = longest
+		packet, err := event.Encode(wire.WorkTopics(longest).SourceEvents.For(longest))
 		if err != nil || wire.PacketSize(packet) > offer.Bytes() {
 			t.Fatalf("the packet has %d bytes, and the bound is %d (%v)", wire.PacketSize(packet), offer.Bytes(), err)
 		}
 
 		var received metav1.ObjectMeta
-		if err := json.Unmarshal([]byte(events[0].Metadata), &received); err != nil {
+		if err := json.Unmarshal([]byte(event.Metadata), &received); err != nil {
 			t.Fatal(err)
 		}
-		if echo, _ := json.Marshal(received); !wire.SafeText(string(echo)) || len(echo) > 2*work.MaxMetadataBytes {
+		if echo, _ := json.Marshal(received); !wire.SafeText(string(echo)) || len(echo) > 32<<10 {
 			t.Fatalf("the agent's echo of %d bytes would get it disconnected", len(echo))
 		}
 		if received.Labels["team"] != "a" || received.Annotations["plain"] != "two\nlines" || len(received.Finalizers) > 0 {
 			t.Fatalf("the edge gets %+v", received)
-		}
-	})
-}
-
-func TestStatusRequestsFitThePacketLimitAndListEveryWork(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		limit := rapid.IntRange(2048, 200_000).Draw(t, "limit")
-		hashes := make([]wire.ResourceHash, rapid.IntRange(1, 1500).Draw(t, "works"))
-		for i := range hashes {
-			hashes[i] = wire.ResourceHash{ResourceID: fmt.Sprintf("%064d", i), Hash: strings.Repeat("f", 64)}
-		}
-		listed := 0
-		for _, event := range work.StatusRequests("edge", hashes, limit) {
-			var request wire.StatusResync
-			event.Source = "hub"
-			packet, err := event.Encode("sources/hub/clusters/edge/sourceevents")
-			// An empty list would ask for everything.
-			if err != nil || wire.Unmarshal(event.Payload, &request) != nil || len(request.Hashes) == 0 || wire.PacketSize(packet) > limit {
-				t.Fatalf("a request has %d bytes and %d entries (%v)", wire.PacketSize(packet), len(request.Hashes), err)
-			}
-			listed += len(request.Hashes)
-		}
-		if listed != len(hashes) {
-			t.Fatalf("%d of %d works are listed", listed, len(hashes))
 		}
 	})
 }

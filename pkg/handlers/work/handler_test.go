@@ -28,6 +28,10 @@ func statusEvent(version, payload string) *wire.Event {
 	return &wire.Event{Action: wire.StatusUpdate, Cluster: "edge", ResourceID: "u1", ResourceVersion: version, Payload: []byte(payload)}
 }
 
+func recordedFor(uid string) string {
+	return fmt.Sprintf(`,"annotations":{%q:%q}`, v1alpha1.DeleteSentAnnotation, uid)
+}
+
 func TestTheNextWriteToAWork(t *testing.T) {
 	const twoFinalizers = `,"finalizers":["example.com/theirs","` + v1alpha1.WorkFinalizer + `"]`
 	applied, available := conditionsAt(2, "Applied"), conditionsAt(2, "Applied", "Available")
@@ -36,9 +40,9 @@ func TestTheNextWriteToAWork(t *testing.T) {
 	for name, test := range map[string]struct {
 		metadata, spec, status string
 		event                  *wire.Event
-		gone                   bool
+		gone, deleteDue        bool
 
-		part                   work.Part // 0 for no write
+		part                   work.Part // empty for no write
 		finalizers, conditions []string
 	}{
 		"a new work gets the finalizer":    {part: work.Finalizers, finalizers: []string{v1alpha1.WorkFinalizer}},
@@ -54,6 +58,9 @@ func TestTheNextWriteToAWork(t *testing.T) {
 		"nor StatusStored":                 {metadata: finalized, event: statusEvent("2", conditionsAt(2, "Applied", "StatusStored")), part: work.EdgeStatus, conditions: []string{"Applied"}},
 		"Deleted does nothing to the live": {metadata: finalized, gone: true, event: statusEvent("2", conditionsAt(2, "Deleted"))},
 		"a deletion waits for the edge":    {metadata: finalized + terminating},
+		"it is recorded before it is sent": {metadata: finalized + terminating, deleteDue: true, part: work.DeleteRecord},
+		"once":                             {metadata: finalized + terminating + recordedFor("u1"), deleteDue: true},
+		"a copied record does not count":   {metadata: finalized + terminating + recordedFor("u0"), deleteDue: true, part: work.DeleteRecord},
 		"and then drops our finalizer":     {metadata: twoFinalizers + terminating, gone: true, part: work.Finalizers, finalizers: []string{"example.com/theirs"}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -63,16 +70,16 @@ func TestTheNextWriteToAWork(t *testing.T) {
 			if test.status == "" {
 				test.status = "null"
 			}
-			facts := work.EdgeFacts{Gone: test.gone}
+			facts := work.EdgeFacts{Gone: test.gone, DeleteDue: test.deleteDue}
 			var err error
 			if test.event != nil {
 				if facts.Report, err = work.ParseReport(test.event, "hub"); err != nil {
 					t.Fatal(err)
 				}
 			}
-			update, err := offerOf(decodeWork(t, workJSON(test.metadata, test.spec, test.status)), 1<<20).NextUpdate(facts, metav1.Now())
-			if err != nil || (update == nil) != (test.part == 0) || update != nil && update.Part != test.part {
-				t.Fatalf("got %+v, %v; want part %d", update, err, test.part)
+			update, err := work.HandleStatus(offerOf(decodeWork(t, workJSON(test.metadata, test.spec, test.status)), 1<<20), facts, metav1.Now())
+			if err != nil || (update == nil) != (test.part == "") || update != nil && update.Part != test.part {
+				t.Fatalf("got %+v, %v; want part %q", update, err, test.part)
 			} else if update == nil {
 				return
 			}
@@ -83,7 +90,7 @@ func TestTheNextWriteToAWork(t *testing.T) {
 			if test.part == work.Finalizers && !slices.Equal(update.Want.Finalizers, test.finalizers) || !slices.Equal(conditions, test.conditions) {
 				t.Errorf("it leaves the finalizers %v and the conditions %v", update.Want.Finalizers, conditions)
 			}
-			if again, _ := offerOf(update.Want, 1<<20).NextUpdate(facts, metav1.Now()); again != nil {
+			if again, _ := work.HandleStatus(offerOf(update.Want, 1<<20), facts, metav1.Now()); again != nil {
 				t.Errorf("the write is followed by another: %+v", again)
 			}
 		})
@@ -117,7 +124,7 @@ func TestABadStatusIsRefusedByReason(t *testing.T) {
 func TestAResourceStatusOfABadShapeIsNeverStored(t *testing.T) {
 	offer := offerOf(decodeWork(t, workJSON(finalized, oneManifest, "null")), 1<<20)
 	payload := strings.Replace(conditionsAt(2, "Applied"), "{", `{"resourceStatus":[{"resourceMeta":{"ordinal":"first"}}],`, 1)
-	update, err := offer.NextUpdate(reported(t, payload), metav1.Now())
+	update, err := work.HandleStatus(offer, reported(t, payload), metav1.Now())
 	if !errors.Is(err, wire.ErrMalformed) || len(update.Manifests.Manifests) > 0 || len(update.Want.Status.Conditions) != 1 || update.Want.Status.Shortfall == nil {
 		t.Errorf("got %+v, %v", update, err)
 	}
