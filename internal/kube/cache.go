@@ -61,6 +61,8 @@ type Cache[T Object] struct {
 	changing  sync.Mutex
 	listeners []func(Change[T])
 	watched   string // the resourceVersion that the watch has reached
+	// learned names the objects that replies have changed since a list began. It is nil between lists.
+	learned map[types.NamespacedName]bool
 
 	mu      sync.RWMutex
 	objects map[string]map[string]T // by namespace and name; never holds an empty map
@@ -143,29 +145,41 @@ func (c *Cache[T]) learn(object T) {
 	switch {
 	case old == none && newer(version, c.watched), // otherwise the watch has seen it come and go
 		old != none && old.GetUID() == object.GetUID() && !newer(old.GetResourceVersion(), version):
+		if c.learned != nil {
+			c.learned[keyOf(object)] = true
+		}
 		c.commit(Change[T]{Old: old, New: object})
 	}
 }
 
-// replace takes a complete list. It wins even over higher resourceVersions, since the hub may have been restored.
+// beginList is called before the first page of a list is asked for.
+func (c *Cache[T]) beginList() {
+	c.changing.Lock()
+	defer c.changing.Unlock()
+	c.learned = map[types.NamespacedName]bool{}
+}
+
+// replace takes a complete list, which shows the server as it was at the first page. What replies have
+// told us since then stays. Otherwise the list wins even over higher resourceVersions, since the server may have been restored.
 func (c *Cache[T]) replace(objects []T, version string) {
 	c.changing.Lock()
 	defer c.changing.Unlock()
 	var none T
-	c.watched = version
+	aheadOfList := func(cached T) bool { return c.learned[keyOf(cached)] && newer(cached.GetResourceVersion(), version) }
 	listed := make(map[types.NamespacedName]bool, len(objects))
 	for _, object := range objects {
-		listed[types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}] = true
+		listed[keyOf(object)] = true
 		old := c.Get(object.GetNamespace(), object.GetName())
-		if old == none || old.GetUID() != object.GetUID() || old.GetResourceVersion() != object.GetResourceVersion() {
+		if old == none || !aheadOfList(old) && (old.GetUID() != object.GetUID() || old.GetResourceVersion() != object.GetResourceVersion()) {
 			c.commit(Change[T]{Old: old, New: object})
 		}
 	}
 	for _, old := range c.All() {
-		if !listed[types.NamespacedName{Namespace: old.GetNamespace(), Name: old.GetName()}] {
+		if !listed[keyOf(old)] && !aheadOfList(old) {
 			c.commit(Change[T]{Old: old})
 		}
 	}
+	c.watched, c.learned = version, nil
 	select {
 	case <-c.synced:
 	default:
@@ -191,6 +205,10 @@ func (c *Cache[T]) commit(change Change[T]) {
 	for _, listener := range c.listeners {
 		listener(change)
 	}
+}
+
+func keyOf[T Object](object T) types.NamespacedName {
+	return types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}
 }
 
 func newer(a, b string) bool {

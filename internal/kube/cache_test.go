@@ -10,7 +10,7 @@ import (
 	"pgregory.net/rapid"
 )
 
-// The replies to our own writes race with the watch. In any order, listeners
+// The replies to our own writes race with the watch and with lists. In any order, listeners
 // must see time run forwards, and the cache must end up right.
 func TestRepliesAndTheWatchAgreeInAnyOrder(t *testing.T) {
 	type event struct {
@@ -26,6 +26,7 @@ func TestRepliesAndTheWatchAgreeInAnyOrder(t *testing.T) {
 			replies            []*metav1.ObjectMeta
 			version, seen      = 1, 0
 			deletions, noticed int
+			finishList         func() // set while a list is under way
 		)
 		cache.OnChange(func(change Change[*metav1.ObjectMeta]) {
 			at, _ := strconv.Atoi(change.Object().ResourceVersion)
@@ -43,7 +44,9 @@ func TestRepliesAndTheWatchAgreeInAnyOrder(t *testing.T) {
 			return object
 		}
 		deliver := func(*rapid.T) {
-			if len(watch) > 0 {
+			if finishList != nil {
+				finishList()
+			} else if len(watch) > 0 {
 				cache.observe(watch[0].object, watch[0].deleted)
 				watch = watch[1:]
 			}
@@ -64,13 +67,22 @@ func TestRepliesAndTheWatchAgreeInAnyOrder(t *testing.T) {
 				}
 			},
 			"watch": deliver,
+			"list": func(*rapid.T) {
+				cache.beginList()
+				var objects []*metav1.ObjectMeta
+				if live != nil {
+					objects = append(objects, live)
+				}
+				at := strconv.Itoa(version)
+				watch, finishList = nil, func() { cache.replace(objects, at); finishList = nil }
+			},
 			"reply": func(t *rapid.T) {
 				if len(replies) > 0 {
 					cache.learn(rapid.SampledFrom(replies).Draw(t, "reply"))
 				}
 			},
 		})
-		for len(watch) > 0 {
+		for len(watch) > 0 || finishList != nil {
 			deliver(t)
 		}
 		if got := cache.Get("", "a"); got != live || noticed > deletions {
@@ -87,6 +99,9 @@ func TestAnObjectMissingFromAListIsNotDeleted(t *testing.T) {
 			t.Errorf("%s counts as deleted by the user", change.Old.Name)
 		}
 	})
+	cache.beginList() // this one breaks off, as the hub goes down
+	cache.learn(&metav1.ObjectMeta{Name: "restored", ResourceVersion: "100"})
+	cache.beginList()
 	restored := &metav1.ObjectMeta{Name: "restored", ResourceVersion: "5"}
 	cache.replace([]*metav1.ObjectMeta{restored}, "9")
 	if all := cache.All(); len(all) != 1 || all[0] != restored {

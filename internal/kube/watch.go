@@ -92,6 +92,9 @@ func (r reflected[T]) stream(options metav1.ListOptions) (io.ReadCloser, error) 
 
 // List reads one page, and holds only one object's JSON at a time.
 func (r reflected[T]) List(options metav1.ListOptions) (runtime.Object, error) {
+	if options.Continue == "" {
+		r.beginList()
+	}
 	if !r.source.MayLag {
 		options.ResourceVersion = "" // a stale list could make us roll an edge back
 	}
