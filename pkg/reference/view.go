@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -34,16 +33,7 @@ type View struct {
 	client    rest.Interface
 	codec     runtime.ParameterCodec
 	templates *templates
-
-	mu   sync.Mutex
-	last map[types.NamespacedName]content
-}
-
-// content is the last usable spec of one reference.
-type content struct {
-	uid     types.UID
-	spec    *workv1.ManifestWorkSpec // shared with the template cache
-	version int64
+	last      lastSpecs
 }
 
 // NewView returns once it has cached the templates of templateNamespaces. It follows them until ctx ends.
@@ -63,7 +53,7 @@ func NewView(ctx context.Context, config *rest.Config, templateNamespaces ...str
 	if err != nil {
 		return nil, err
 	}
-	return &View{client: client, codec: runtime.NewParameterCodec(scheme), templates: templates, last: map[types.NamespacedName]content{}}, nil
+	return &View{client: client, codec: runtime.NewParameterCodec(scheme), templates: templates}, nil
 }
 
 func (v *View) references(namespace string) *gentype.ClientWithList[*v1alpha1.ReferenceWork, *v1alpha1.ReferenceWorkList] {
@@ -75,10 +65,7 @@ func (v *View) references(namespace string) *gentype.ClientWithList[*v1alpha1.Re
 // Get returns one work. For a reference that has never had a spec it returns a
 // ServiceUnavailable error with the cause, since NotFound would read as a delete.
 func (v *View) Get(ctx context.Context, namespace, name string, options metav1.GetOptions) (*workv1.ManifestWork, error) {
-	ref, err := v.references(namespace).Get(ctx, name, options)
-	if apierrors.IsNotFound(err) {
-		v.forget(namespace, name)
-	}
+	ref, err := v.read(ctx, types.NamespacedName{Namespace: namespace, Name: name}, options)
 	if err == nil {
 		err = v.awaitPolicies(ctx, *ref)
 	}
@@ -118,6 +105,7 @@ func (v *View) List(ctx context.Context, namespace string, options metav1.ListOp
 			list.Items = append(list.Items, *work)
 		}
 	}
+	v.forgetUnlisted(ctx, namespace, options, refs)
 	return list, nil
 }
 
@@ -136,6 +124,9 @@ func (v *View) Update(ctx context.Context, work *workv1.ManifestWork, options me
 	ref.Finalizers = work.Finalizers
 	if ref, err = v.references(ref.Namespace).Update(ctx, ref, options); err != nil {
 		return nil, err
+	}
+	if ref.DeletionTimestamp != nil && len(ref.Finalizers) == 0 {
+		defer v.last.forget(keyOf(ref), ref.UID) // this write has removed it
 	}
 	return v.convert(ref)
 }
@@ -163,7 +154,7 @@ func (v *View) UpdateStatus(ctx context.Context, work *workv1.ManifestWork, opti
 // unchanged returns a Conflict unless work is still what the view would return. The write that follows
 // carries the same resourceVersion, so the API server closes the remaining gap.
 func (v *View) unchanged(ctx context.Context, work *workv1.ManifestWork) (*v1alpha1.ReferenceWork, *workv1.ManifestWork, error) {
-	ref, err := v.references(work.Namespace).Get(ctx, work.Name, metav1.GetOptions{})
+	ref, err := v.read(ctx, keyOf(work), metav1.GetOptions{})
 	if err != nil {
 		return nil, nil, err
 	}
@@ -181,15 +172,12 @@ func (v *View) convert(ref *v1alpha1.ReferenceWork) (*workv1.ManifestWork, error
 		refusal = v1alpha1.NotDelivered(v1alpha1.ReasonNoManifests, "Template %s has no manifests.", ref.Spec.WorkReference)
 	}
 
-	key := types.NamespacedName{Namespace: ref.Namespace, Name: ref.Name}
-	v.mu.Lock()
+	last, found := v.last.of(ref)
 	if refusal == nil {
-		v.last[key] = content{ref.UID, &resolved.Template.Spec.ManifestWorkTemplate, resolved.Version}
-	}
-	last := v.last[key]
-	v.mu.Unlock()
-	if last.uid != ref.UID {
-		return nil, apierrors.NewServiceUnavailable(fmt.Sprintf("ReferenceWork %s has no spec: %s", key, refusal.Message))
+		last = content{&resolved.Template.Spec.ManifestWorkTemplate, resolved.Version}
+		v.last.keep(ref, last)
+	} else if !found {
+		return nil, apierrors.NewServiceUnavailable(fmt.Sprintf("ReferenceWork %s has no spec: %s", keyOf(ref), refusal.Message))
 	}
 
 	ref = ref.DeepCopy()
@@ -207,10 +195,4 @@ func (v *View) convert(ref *v1alpha1.ReferenceWork) (*workv1.ManifestWork, error
 		meta.SetStatusCondition(&work.Status.Conditions, *refusal)
 	}
 	return work, nil
-}
-
-func (v *View) forget(namespace, name string) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	delete(v.last, types.NamespacedName{Namespace: namespace, Name: name})
 }

@@ -20,16 +20,18 @@ func (v *View) Watch(ctx context.Context, namespace string, options metav1.ListO
 	w := &watcher{view: v, events: events, proxy: watch.NewProxyWatcher(events), known: map[types.UID]*watched{}, byLabel: options.LabelSelector != ""}
 	w.seen, _ = v.templates.log()
 
+	selected := metav1.ListOptions{LabelSelector: options.LabelSelector, FieldSelector: options.FieldSelector}
 	// A watch that resumes is not told of the references that exist, yet must follow their templates.
 	start := options.ResourceVersion
 	if start != "" && start != "0" && (options.SendInitialEvents == nil || !*options.SendInitialEvents) {
-		existing, err := v.references(namespace).List(ctx, metav1.ListOptions{LabelSelector: options.LabelSelector, FieldSelector: options.FieldSelector})
+		existing, err := v.references(namespace).List(ctx, selected)
 		if err != nil {
 			return nil, err
 		}
 		for i := range existing.Items {
 			if ref := &existing.Items[i]; atMost(ref.ResourceVersion, start) { // later ones come from the watch
-				w.known[ref.UID] = &watched{ref: ref, shown: v.hasShown(ref)}
+				last, shown := v.last.of(ref)
+				w.known[ref.UID] = &watched{ref: ref, shown: shown, spec: last.spec}
 			}
 		}
 		for template, edit := range w.seen {
@@ -37,6 +39,13 @@ func (v *View) Watch(ctx context.Context, namespace string, options metav1.ListO
 				delete(w.seen, template)
 			}
 		}
+	} else if len(v.last.matching(namespace, options)) > 0 {
+		// One that starts afresh is not told of the references that have gone.
+		existing, err := v.references(namespace).List(ctx, selected)
+		if err != nil {
+			return nil, err
+		}
+		v.forgetUnlisted(ctx, namespace, selected, existing)
 	}
 	upstream, err := v.references(namespace).Watch(ctx, options)
 	if err != nil {
@@ -47,9 +56,8 @@ func (v *View) Watch(ctx context.Context, namespace string, options metav1.ListO
 }
 
 func (v *View) hasShown(ref *v1alpha1.ReferenceWork) bool {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	return v.last[types.NamespacedName{Namespace: ref.Namespace, Name: ref.Name}].uid == ref.UID
+	_, found := v.last.of(ref)
+	return found
 }
 
 type watcher struct {
@@ -64,6 +72,8 @@ type watcher struct {
 type watched struct {
 	ref   *v1alpha1.ReferenceWork
 	shown bool // false while it has never had a spec
+	// spec is the last one shown. The view may forget a reference before this watch has passed on its deletion, which needs the delete option.
+	spec *workv1.ManifestWorkSpec
 }
 
 func (w *watcher) run(ctx context.Context, upstream watch.Interface) {
@@ -127,10 +137,15 @@ func (w *watcher) pass(ctx context.Context, event watch.Event) {
 		work, err := w.view.convert(ref)
 		if err != nil {
 			work = &workv1.ManifestWork{ObjectMeta: ref.ObjectMeta}
+			if known := w.known[ref.UID]; known != nil && known.spec != nil {
+				known.spec.DeepCopyInto(&work.Spec)
+			}
 		}
 		delete(w.known, ref.UID)
-		if ref.DeletionTimestamp != nil || !w.byLabel { // otherwise it may only have left the selector
-			w.view.forget(ref.Namespace, ref.Name)
+		if ref.DeletionTimestamp != nil || !w.byLabel {
+			w.view.last.forget(keyOf(ref), ref.UID)
+		} else {
+			w.view.forgetIfGone(ctx, keyOf(ref))
 		}
 		w.send(ctx, watch.Event{Type: event.Type, Object: work})
 		return
@@ -152,7 +167,8 @@ func (w *watcher) show(ctx context.Context, known *watched, eventType watch.Even
 	if !known.shown {
 		eventType = watch.Added
 	}
-	known.shown = true
+	last, _ := w.view.last.of(known.ref)
+	known.shown, known.spec = true, last.spec
 	w.send(ctx, watch.Event{Type: eventType, Object: work})
 }
 
