@@ -26,7 +26,7 @@ linters:
     - usetesting
     - wastedassign
   settings:
-    # Imports run one way: cmd, then internal/hub/engine, then the rest of internal, then pkg.
+    # Imports run one way: cmd, then the folder of one program, then the shared packages in internal, then pkg.
     depguard:
       rules:
         product:
@@ -34,23 +34,49 @@ linters:
             - "!$test"
             - "!**/cmd/bench/**"
             - "!**/cmd/demo/**"
-            - "!**/internal/testing/simedge/**"
-            - "!**/internal/testing/testbed/**"
+            - "!**/internal/testing/**"
             - "!**/test/**"
           deny:
-            - {pkg: github.com/ocm-mqtt-bridge/bridge/internal/testing/simedge, desc: "only for tests, the demo and the benchmark"}
-            - {pkg: github.com/ocm-mqtt-bridge/bridge/internal/testing/testbed, desc: "only for tests, the demo and the benchmark"}
+            - {pkg: github.com/ocm-mqtt-bridge/bridge/internal/testing/, desc: "only for tests, the demo and the benchmark"}
             - {pkg: github.com/mochi-mqtt, desc: the embedded broker belongs to internal/testing/testbed}
             - {pkg: go.etcd.io, desc: the embedded etcd belongs to internal/testing/testbed}
             - {pkg: k8s.io/apiserver, desc: the embedded API server belongs to internal/testing/testbed}
+        hub:
+          files: ["**/internal/hub/**", "!$test"]
+          deny:
+            - {pkg: github.com/ocm-mqtt-bridge/bridge/internal/edge/, desc: move what two programs need to a shared package}
+            - {pkg: github.com/ocm-mqtt-bridge/bridge/internal/operator/, desc: move what two programs need to a shared package}
+        edge:
+          files: ["**/internal/edge/**", "!$test"]
+          deny:
+            - {pkg: github.com/ocm-mqtt-bridge/bridge/internal/hub/, desc: move what two programs need to a shared package}
+            - {pkg: github.com/ocm-mqtt-bridge/bridge/internal/operator/, desc: move what two programs need to a shared package}
+        operator:
+          files: ["**/internal/operator/**", "!$test"]
+          deny:
+            - {pkg: github.com/ocm-mqtt-bridge/bridge/internal/hub/, desc: move what two programs need to a shared package}
+            - {pkg: github.com/ocm-mqtt-bridge/bridge/internal/edge/, desc: move what two programs need to a shared package}
+        shared-and-testing:
+          files: ["**/internal/**", "!**/internal/hub/**", "!**/internal/edge/**", "!**/internal/operator/**", "!$test"]
+          deny:
+            - {pkg: github.com/ocm-mqtt-bridge/bridge/internal/hub/, desc: this package belongs to no one program}
+            - {pkg: github.com/ocm-mqtt-bridge/bridge/internal/edge/, desc: this package belongs to no one program}
+            - {pkg: github.com/ocm-mqtt-bridge/bridge/internal/operator/, desc: this package belongs to no one program}
+        kube:
+          files: ["**/internal/kube/**", "!$test"]
+          deny:
+            - {pkg: github.com/ocm-mqtt-bridge/bridge, desc: the client is plain; what the hub adds is in internal/hub/writes}
+            - {pkg: github.com/prometheus, desc: the client is plain; what the hub adds is in internal/hub/writes}
         public:
           files: ["**/pkg/**", "!$test"]
           list-mode: lax
-          allow: [github.com/ocm-mqtt-bridge/bridge/internal/queue]
+          allow:
+            - github.com/ocm-mqtt-bridge/bridge/internal/objects
+            - github.com/ocm-mqtt-bridge/bridge/internal/queue
           deny:
             - {pkg: github.com/ocm-mqtt-bridge/bridge/internal, desc: pkg is below internal}
         leaves:
-          files: ["**/pkg/apis/**", "**/pkg/metrics/**", "**/pkg/wire/**", "!$test"]
+          files: ["**/pkg/apis/**", "**/pkg/metrics/**", "**/pkg/wire/**", "**/internal/objects/**", "!$test"]
           list-mode: lax
           allow: [github.com/ocm-mqtt-bridge/bridge/pkg/apis]
           deny:
@@ -70,7 +96,11 @@ linters:
           files: ["**/pkg/handlers/**", "!$test"]
           deny:
             - {pkg: github.com/ocm-mqtt-bridge/bridge/pkg/broker, desc: handlers decide and do no I/O}
-            - {pkg: k8s.io/client-go/rest, desc: handlers decide and do no I/O}
+            - {pkg: github.com/ocm-mqtt-bridge/bridge/pkg/agent, desc: handlers decide and do no I/O}
+            - {pkg: k8s.io/client-go, desc: handlers decide and do no I/O}
+            - {pkg: net$, desc: handlers decide and do no I/O}
+            - {pkg: net/http, desc: handlers decide and do no I/O}
+            - {pkg: os, desc: handlers decide and do no I/O}
         below-the-engine:
           files: ["**/internal/**", "!$test"]
           deny:
