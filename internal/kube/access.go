@@ -2,7 +2,6 @@ package kube
 
 import (
 	"context"
-	jsonv1 "encoding/json"
 	"fmt"
 	"net/http"
 	"strings"
@@ -60,20 +59,26 @@ func (c *Client) Denied(ctx context.Context, needs []Access) ([]Access, error) {
 }
 
 func (c *Client) allowed(ctx context.Context, need Access, verb string) (bool, error) {
-	reviews := resource(authorizationv1.GroupName, "v1", "selfsubjectaccessreviews", "SelfSubjectAccessReview")
-	question, err := jsonv1.Marshal(authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{
+	return c.review(ctx, "selfsubjectaccessreviews", authorizationv1.SubjectAccessReviewSpec{
 		ResourceAttributes: &authorizationv1.ResourceAttributes{
 			Verb: verb, Group: need.Resource.Group, Resource: need.Resource.Resource,
 			Subresource: need.Subresource, Namespace: need.Namespace, Name: need.Name,
 		},
-	}})
+	})
+}
+
+// Allows reports whether another user may do something.
+func (c *Client) Allows(ctx context.Context, user string, groups []string, what authorizationv1.ResourceAttributes) (bool, error) {
+	return c.review(ctx, "subjectaccessreviews", authorizationv1.SubjectAccessReviewSpec{User: user, Groups: groups, ResourceAttributes: &what})
+}
+
+func (c *Client) review(ctx context.Context, plural string, spec authorizationv1.SubjectAccessReviewSpec) (bool, error) {
+	reply, err := c.Do(ctx, Request{
+		Method: http.MethodPost, Resource: resource(authorizationv1.GroupName, "v1", plural, ""), Body: map[string]any{"spec": spec},
+	})
 	if err != nil {
 		return false, err
 	}
-	reply, err := body(ctx, c.request(http.MethodPost, reviews, "").Body(question).Timeout(requestTimeout))
-	if err != nil {
-		return false, err
-	}
-	review, err := JSON[authorizationv1.SelfSubjectAccessReview](reply)
+	review, err := JSON[authorizationv1.SubjectAccessReview](reply)
 	return review.Status.Allowed, err
 }

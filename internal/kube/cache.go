@@ -136,8 +136,8 @@ func (c *Cache[T]) observe(object T, deleted bool) {
 	}
 }
 
-// learn takes an object from a reply, which may be ahead of the watch or behind it.
-func (c *Cache[T]) learn(object T) {
+// Learn takes an object from a reply, which may be ahead of the watch or behind it.
+func (c *Cache[T]) Learn(object T) {
 	c.changing.Lock()
 	defer c.changing.Unlock()
 	var none T

@@ -78,7 +78,7 @@ func TestRepliesAndTheWatchAgreeInAnyOrder(t *testing.T) {
 			},
 			"reply": func(t *rapid.T) {
 				if len(replies) > 0 {
-					cache.learn(rapid.SampledFrom(replies).Draw(t, "reply"))
+					cache.Learn(rapid.SampledFrom(replies).Draw(t, "reply"))
 				}
 			},
 		})
@@ -100,7 +100,7 @@ func TestAnObjectMissingFromAListIsNotDeleted(t *testing.T) {
 		}
 	})
 	cache.beginList() // this one breaks off, as the hub goes down
-	cache.learn(&metav1.ObjectMeta{Name: "restored", ResourceVersion: "100"})
+	cache.Learn(&metav1.ObjectMeta{Name: "restored", ResourceVersion: "100"})
 	cache.beginList()
 	restored := &metav1.ObjectMeta{Name: "restored", ResourceVersion: "5"}
 	cache.replace([]*metav1.ObjectMeta{restored}, "9")

@@ -82,19 +82,26 @@ func (c *Client) Raw(ctx context.Context, path string) ([]byte, error) {
 	return body(ctx, c.rest.Get().AbsPath(path).Timeout(requestTimeout))
 }
 
+// Resources returns what the server has in one API version. The error is NotFound if it lacks that version.
+func (c *Client) Resources(ctx context.Context, version schema.GroupVersion) ([]metav1.APIResource, error) {
+	reply, err := c.Raw(ctx, Resource{GroupVersionResource: version.WithResource("")}.root())
+	if err != nil {
+		return nil, err
+	}
+	list, err := JSON[metav1.APIResourceList](reply)
+	if err != nil {
+		return nil, fmt.Errorf("reading the API server's resources in %s: %w", version, err)
+	}
+	return list.APIResources, nil
+}
+
 // Serves reports whether the server has the resource.
 func (c *Client) Serves(ctx context.Context, r Resource) (bool, error) {
-	reply, err := body(ctx, c.rest.Get().AbsPath(r.root()).Timeout(requestTimeout))
+	resources, err := c.Resources(ctx, r.GroupVersion())
 	if apierrors.IsNotFound(err) {
 		return false, nil
-	} else if err != nil {
-		return false, err
 	}
-	var list metav1.APIResourceList
-	if err := json.Unmarshal(reply, &list); err != nil {
-		return false, fmt.Errorf("reading the API server's resources in %s: %w", r.APIVersion(), err)
-	}
-	return slices.ContainsFunc(list.APIResources, func(served metav1.APIResource) bool { return served.Name == r.Resource }), nil
+	return slices.ContainsFunc(resources, func(served metav1.APIResource) bool { return served.Name == r.Resource }), err
 }
 
 // JSON decodes an object into its Kubernetes type. It is the usual Source.Decode.

@@ -19,6 +19,9 @@ var (
 	Profiles      = resource("multicluster.x-k8s.io", "v1alpha1", "clusterprofiles", "ClusterProfile")
 	Leases        = resource("coordination.k8s.io", "v1", "leases", "Lease")
 	Namespaces    = resource("", "v1", "namespaces", "Namespace")
+	Secrets       = resource("", "v1", "secrets", "Secret")
+	AppliedWorks  = resource("work.open-cluster-management.io", "v1", "appliedmanifestworks", "AppliedManifestWork")
+	Definitions   = resource("apiextensions.k8s.io", "v1", "customresourcedefinitions", "CustomResourceDefinition")
 	Events        = resource("", "v1", "events", "Event")
 )
 

@@ -118,6 +118,19 @@ func (r reflected[T]) List(options metav1.ListOptions) (runtime.Object, error) {
 	return list, err
 }
 
+// List reads every object of a source once.
+func List[T Object](ctx context.Context, client *Client, source Source[T]) ([]T, error) {
+	list, err := reflected[T]{NewCache(client, source), ctx}.List(metav1.ListOptions{})
+	if err != nil {
+		return nil, err
+	}
+	var objects []T
+	for _, object := range list.(*internalversion.List).Items {
+		objects = append(objects, object.(*item[T]).value)
+	}
+	return objects, nil
+}
+
 // listed stands for an element of a list, which is decoded as it streams by.
 type listed struct{}
 

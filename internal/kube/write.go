@@ -100,7 +100,7 @@ func (c *Cache[T]) write(ctx context.Context, namespace, name string, current T,
 	}
 	// A write that changed nothing must not wake the listeners that asked for it.
 	if current == none || write.Outcome != nil || result.GetResourceVersion() != current.GetResourceVersion() {
-		c.learn(result)
+		c.Learn(result)
 	}
 	return nil
 }
@@ -136,7 +136,7 @@ func (c *Cache[T]) read(ctx context.Context, namespace, name string) error {
 	case cached == none || live == none || cached.GetUID() != live.GetUID():
 		return ErrBehind
 	}
-	c.learn(live)
+	c.Learn(live)
 	return nil
 }
 

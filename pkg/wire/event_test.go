@@ -168,7 +168,7 @@ func FuzzDecodeFromEdge(f *testing.F) {
 		if e.Cluster != "edge1" {
 			t.Fatalf("an event for %q was accepted", e.Cluster)
 		}
-		if checkShape(e.Payload) != nil {
+		if CheckShape(e.Payload) != nil {
 			t.Fatalf("a payload past the nesting limit was accepted: %.200s", e.Payload)
 		}
 		var status BundleStatus

@@ -58,7 +58,7 @@ func DecodeFromEdge(cluster string, message *paho.Publish) (*Event, error) {
 			return nil, err
 		}
 	}
-	if err := checkShape(message.Payload); err != nil {
+	if err := CheckShape(message.Payload); err != nil {
 		return nil, err
 	}
 	e, err := Decode(message)
@@ -67,14 +67,14 @@ func DecodeFromEdge(cluster string, message *paho.Publish) (*Event, error) {
 	}
 	// In structured mode the data may have been hidden in base64.
 	if len(e.Payload) != len(message.Payload) {
-		if err := checkShape(e.Payload); err != nil {
+		if err := CheckShape(e.Payload); err != nil {
 			return nil, err
 		}
 	}
 	if len(e.Metadata) > MaxMetadataBytes {
 		return nil, fmt.Errorf("%w: %d bytes of metadata, and the limit is %d", ErrOversize, len(e.Metadata), MaxMetadataBytes)
 	}
-	if err := checkShape([]byte(e.Metadata)); err != nil {
+	if err := CheckShape([]byte(e.Metadata)); err != nil {
 		return nil, fmt.Errorf("metadata: %w", err)
 	}
 	if e.Cluster != "" && e.Cluster != cluster {

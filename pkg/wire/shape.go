@@ -4,9 +4,9 @@ import "fmt"
 
 var errTooDeep = fmt.Errorf("%w: the limit is %d levels of JSON", ErrTooDeep, MaxNesting)
 
-// checkShape bounds what decoding a JSON text can cost, without allocating. A list entry
+// CheckShape bounds what decoding a JSON text can cost, without allocating. A list entry
 // of three bytes becomes a struct of hundreds, so entries must be paid for in bytes.
-func checkShape(json []byte) error {
+func CheckShape(json []byte) error {
 	var isList [MaxNesting + 1]bool // by depth
 	depth, entries, fields := 0, 0, 0
 	for i := 0; i < len(json); i++ {

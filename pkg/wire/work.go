@@ -5,10 +5,12 @@ import (
 	"encoding/hex"
 	jsonv1 "encoding/json"
 	"fmt"
+	"strings"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	workv1 "open-cluster-management.io/api/work/v1"
 )
 
@@ -20,6 +22,36 @@ const (
 
 // WorkDeleted is the condition with which an edge confirms a delete.
 const WorkDeleted = "Deleted"
+
+// Our own actions on the work topics. Only an agent that asks gets an answer, so a stock agent sees neither.
+const (
+	// SpecSettleRequest asks the hub to say when the edge has every work that it should have by now. ResourceID is any token.
+	SpecSettleRequest Action = "spec.settle_request"
+	// SpecSettled says so, and repeats the token.
+	SpecSettled Action = "spec.settled"
+)
+
+// standInPrefix marks a UID that the hub uses for a moment in place of a work's own, to make an agent forget the work's status.
+const standInPrefix = "reset-"
+
+// StandIn returns the UID that stands in for uid.
+func StandIn(uid types.UID) types.UID { return standInPrefix + uid }
+
+// RealUID returns the UID that uid stands in for, or else uid itself.
+func RealUID(uid types.UID) types.UID {
+	return types.UID(strings.TrimPrefix(string(uid), standInPrefix))
+}
+
+// Suffixes of a work's revision, for a spec whose finished manifests the hub has given another update strategy.
+const (
+	ReadOnlySuffix  = "-r"
+	ReappliedSuffix = "-c"
+)
+
+// HasFinished reports whether a revision has one of those suffixes.
+func HasFinished(revision string) bool {
+	return strings.HasSuffix(revision, ReadOnlySuffix) || strings.HasSuffix(revision, ReappliedSuffix)
+}
 
 // A Bundle is the payload of a work's spec event. Its parts stay raw JSON, so
 // that fields newer than this build reach the edge.

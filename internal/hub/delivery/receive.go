@@ -83,7 +83,7 @@ func (e *Edge) Report(report *work.Report, now time.Time) (err error) {
 // slotOf finds a work by UID. A work that the hub does not have is found by the name that the edge gives.
 func (e *Edge) slotOf(report *work.Report) *slot {
 	// A stand-in is version 0 of its work. Once that has left the hub, it is a stray like any other.
-	if uid := realUID(report.UID); e.byUID[uid] != nil {
+	if uid := wire.RealUID(report.UID); e.byUID[uid] != nil {
 		report.UID = uid
 	}
 	if s := e.byUID[report.UID]; s != nil {

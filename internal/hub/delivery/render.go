@@ -2,10 +2,8 @@ package delivery
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/go-json-experiment/json"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers/work"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
@@ -23,15 +21,6 @@ const (
 	// resetAlone is resetStatus without the spec, for when the edge must first show that it has forgotten.
 	resetAlone
 )
-
-// standInPrefix marks the UID that a reset uses in place of the work's own.
-const standInPrefix = "reset-"
-
-func standIn(uid types.UID) types.UID { return standInPrefix + uid }
-
-func realUID(uid types.UID) types.UID {
-	return types.UID(strings.TrimPrefix(string(uid), standInPrefix))
-}
 
 // resetFor says what must go ahead of a spec. After a restore the edge may hold a later
 // version, or call this one Applied for another spec, which must not pass for an orphan policy.
@@ -61,7 +50,7 @@ func (m Message) events(maxPacketSize int) ([]*wire.Event, error) {
 	if m.reset != noReset {
 		first, err := m.Offer.SpecEvent(wire.SpecUpdate, 0, "reset")
 		if m.reset != resetVersion {
-			first.ResourceID = string(standIn(m.Offer.UID))
+			first.ResourceID = string(wire.StandIn(m.Offer.UID))
 		}
 		if events = append(events, first); m.reset == resetAlone {
 			return events, err

@@ -133,7 +133,7 @@ func (e *Edge) send(s *slot, next decision, now time.Time) {
 	// What the agent has seen before, or differs only in metadata, gets no status by itself.
 	if message.reset == resetAlone {
 		s.resetUID = subject.UID
-		e.questions = append(e.questions, wire.ResourceHash{ResourceID: string(standIn(subject.UID))})
+		e.questions = append(e.questions, wire.ResourceHash{ResourceID: string(wire.StandIn(subject.UID))})
 	} else if s.attempts > 0 || next.step == SendSpec && s.seen.uid == subject.UID && s.seen.version == subject.Version {
 		e.questions = append(e.questions, wire.ResourceHash{ResourceID: string(subject.UID)})
 	}

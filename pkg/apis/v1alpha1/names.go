@@ -53,6 +53,22 @@ const (
 	ConditionWithinLimits = "BridgeWithinLimits"
 )
 
+// Conditions that our agent sets on a work, besides OCM's.
+const (
+	// ConditionReady is the health of the work's resources: True, False, or Unknown while they progress.
+	ConditionReady = "Ready"
+	// ConditionStatusSent is False if the status was too large for a packet, and absent otherwise.
+	ConditionStatusSent = "StatusSent"
+)
+
+// Reasons of ConditionReady.
+const (
+	ReasonReady       = "Ready"
+	ReasonProgressing = "Progressing"
+	ReasonUnhealthy   = "Unhealthy"
+	ReasonApplyFailed = "ApplyFailed"
+)
+
 // Reasons of ConditionConnected.
 const (
 	ReasonConnected    = "Connected"

@@ -17,12 +17,6 @@ import (
 // Sent as it was, a finished Job would run again; withheld, it would be evicted.
 // So the hub remembers what has finished, and sends that part as read-only.
 
-// Suffixes of the revision on the wire, for a spec whose update strategies we have changed.
-const (
-	readOnlySuffix  = "-r"
-	reappliedSuffix = "-c"
-)
-
 // A Finished is a manifest that the agent no longer applies.
 type Finished struct {
 	ID      workv1.ResourceIdentifier
@@ -60,9 +54,9 @@ func (o *Offer) MustReapply() bool { return o.finished() && o.Spec.Orphans && !o
 func (o *Offer) WireRevision() string {
 	switch {
 	case o.MustReapply():
-		return o.Revision + reappliedSuffix
+		return o.Revision + wire.ReappliedSuffix
 	case o.finished():
-		return o.Revision + readOnlySuffix
+		return o.Revision + wire.ReadOnlySuffix
 	default:
 		return o.Revision
 	}
@@ -71,7 +65,7 @@ func (o *Offer) WireRevision() string {
 // Satisfied reports whether an edge that echoes revision needs no spec.
 func (o *Offer) Satisfied(revision string) bool {
 	return revision == o.WireRevision() ||
-		o.finished() && !o.MustReapply() && (revision == o.Revision || revision == o.Revision+reappliedSuffix)
+		o.finished() && !o.MustReapply() && (revision == o.Revision || revision == o.Revision+wire.ReappliedSuffix)
 }
 
 // keepComplete puts back the Complete conditions that a status lacks: a delayed one, or that of a
