@@ -13,7 +13,7 @@ import (
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
 
-// A workAgent is the simulator or OCM's stock agent, with the cluster under it.
+// A workAgent is the simulator, OCM's stock agent or our own, with the cluster under it.
 // A workload is a ConfigMap in the namespace that has the cluster's name.
 type workAgent interface {
 	start(brokerHost string)
@@ -33,15 +33,21 @@ type edge struct {
 	f    *fleet
 	name string
 	link *testbed.Proxy // Cut, Blackhole, Restore
+	own  *ownAgent      // nil unless the agent is ours
 
-	evictAfter time.Duration // the agent's eviction grace period; set it before connect
+	evictAfter time.Duration // the stock agent's eviction grace period; set it before connect
 }
 
 // addEdge creates a served cluster and connects its agent.
 func (f *fleet) addEdge() *edge {
 	f.t.Helper()
-	e := f.newEdge(f.clusterName())
-	f.createCluster(e.name)
+	return f.newEdge(f.clusterName()).add()
+}
+
+// add creates the edge's cluster on the hub and connects its agent.
+func (e *edge) add() *edge {
+	e.f.t.Helper()
+	e.f.createCluster(e.name)
 	e.connect()
 	return e
 }
@@ -49,13 +55,21 @@ func (f *fleet) addEdge() *edge {
 // newEdge creates nothing on the hub, and does not start the agent.
 func (f *fleet) newEdge(name string) *edge {
 	f.t.Helper()
-	e := &edge{f: f, name: name, tap: f.startTap(), evictAfter: time.Hour}
-	e.link = f.proxy(e.tap.Addr().String())
-	if stockAgent != "" {
-		e.workAgent = newStockAgent(e)
-	} else {
-		e.workAgent = &simulatedAgent{edge: e}
+	switch {
+	case ownAgents:
+		return f.newOwnEdge(name, nil)
+	case stockAgent != "":
+		return f.newEdgeWith(name, newStockAgent)
 	}
+	return f.newEdgeWith(name, newSimulatedAgent)
+}
+
+func (f *fleet) newEdgeWith(name string, newAgent func(*edge) workAgent) *edge {
+	f.t.Helper()
+	// Our agent also joins and sends heartbeats, which other tests are about.
+	e := &edge{f: f, name: name, tap: f.startTap(wire.Clusters, wire.Leases, wire.AddOns, wire.AddOnsV1beta1), evictAfter: time.Hour}
+	e.link = f.proxy(e.tap.Addr().String())
+	e.workAgent = newAgent(e)
 	f.t.Cleanup(func() {
 		e.kill()
 		if f.t.Failed() {

@@ -17,6 +17,7 @@ import (
 var (
 	bridgeBinary string
 	stockAgent   = os.Getenv("BRIDGE_E2E_WORK_AGENT")
+	ownAgents    = os.Getenv("BRIDGE_E2E_AGENT") == "own"
 
 	sharedHub = shared(func(ctx context.Context) (*hub, error) {
 		return startHub(ctx, testbed.HubOptions{Real: testbed.Real()})
@@ -52,6 +53,9 @@ func defaultParallel() string {
 }
 
 func runTests(m *testing.M) error {
+	if agent := os.Getenv("BRIDGE_E2E_AGENT"); agent != "" && (!ownAgents || stockAgent != "") {
+		return fmt.Errorf("BRIDGE_E2E_AGENT is %q: it can only be own, and not together with BRIDGE_E2E_WORK_AGENT", agent)
+	}
 	dir, err := os.MkdirTemp("", "bridge-e2e-")
 	if err != nil {
 		return err

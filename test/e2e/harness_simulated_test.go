@@ -23,6 +23,8 @@ type simulatedAgent struct {
 	byHand     []string
 }
 
+func newSimulatedAgent(e *edge) workAgent { return &simulatedAgent{edge: e} }
+
 func (s *simulatedAgent) start(brokerHost string) {
 	f := s.edge.f
 	f.t.Helper()

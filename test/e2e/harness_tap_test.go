@@ -51,10 +51,14 @@ func toEdge(m message) bool          { return m.toEdge }
 func fromEdge(m message) bool        { return !m.toEdge }
 func wasDropped(m message) bool      { return m.dropped }
 func isDelete(m message) bool        { return m.toEdge && !m.DeletedAt.IsZero() }
-func isSpec(m message) bool          { return m.toEdge && m.ResourceID != "" && !isDelete(m) }
+func isSpec(m message) bool          { return m.toEdge && isAboutOne(m) && !isDelete(m) }
 func isStatusRequest(m message) bool { return m.Action == wire.StatusResyncRequest }
 func isSpecRequest(m message) bool   { return m.Action == wire.SpecResyncRequest }
-func isStatus(m message) bool        { return !m.toEdge && m.ResourceID != "" }
+func isStatus(m message) bool        { return !m.toEdge && isAboutOne(m) }
+
+func isAboutOne(m message) bool {
+	return m.ResourceID != "" && m.Action != wire.SpecSettleRequest && m.Action != wire.SpecSettled // their id is a token
+}
 
 func isDeleted(m message) bool {
 	return meta.IsStatusConditionTrue(m.status.Conditions, wire.WorkDeleted)
@@ -71,7 +75,8 @@ func (m message) matches(all []match) bool {
 // chosen ones while acknowledging them, as a broker with a full queue does.
 type tap struct {
 	net.Listener
-	broker string
+	broker  string
+	ignored []wire.Kind // neither recorded nor dropped
 
 	mu    sync.Mutex
 	log   []message
@@ -83,12 +88,12 @@ type dropRule struct {
 	left    int // negative for no limit
 }
 
-func (f *fleet) startTap() *tap {
+func (f *fleet) startTap(ignored ...wire.Kind) *tap {
 	f.t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(f.t, err)
 	f.t.Cleanup(func() { _ = listener.Close() })
-	t := &tap{Listener: listener, broker: f.broker.Addr}
+	t := &tap{Listener: listener, broker: f.broker.Addr, ignored: ignored}
 	go func() {
 		for {
 			client, err := listener.Accept()
@@ -133,7 +138,7 @@ func (t *tap) forward(from, to net.Conn, toEdge bool) {
 
 func (t *tap) drops(packet *paho.Publish, toEdge bool) bool {
 	event, err := wire.Decode(packet)
-	if err != nil {
+	if err != nil || slices.Contains(t.ignored, event.Kind) {
 		return false
 	}
 	m := message{Event: event, packet: packet, toEdge: toEdge}

@@ -37,6 +37,9 @@ var upstreamCRDs = map[string][]string{
 	},
 }
 
+// edgeCRDs are those that an edge gets, by plural. Our agent creates AppliedManifestWork where that is missing.
+var edgeCRDs = []string{"appliedmanifestworks", "clusterclaims", "leases"}
+
 // InstallCRDs installs the CRDs that the hub lacks, except those named by plural,
 // and returns once discovery lists them.
 func (h *Hub) InstallCRDs(ctx context.Context, without ...string) error {
@@ -53,7 +56,9 @@ func (h *Hub) InstallCRDs(ctx context.Context, without ...string) error {
 	} else {
 		all = append(all, schemalessCRDs()...)
 	}
-	all = slices.DeleteFunc(all, func(c *crd) bool { return slices.Contains(without, c.Spec.Names.Plural) })
+	all = slices.DeleteFunc(all, func(c *crd) bool {
+		return slices.Contains(without, c.Spec.Names.Plural) || h.edge && !slices.Contains(edgeCRDs, c.Spec.Names.Plural)
+	})
 
 	client, err := apiextensionsclient.NewForConfig(h.Config)
 	if err != nil {

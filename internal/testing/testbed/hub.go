@@ -31,6 +31,9 @@ func Real() bool { return os.Getenv("BRIDGE_E2E") == "real" }
 type HubOptions struct {
 	// Real runs kube-apiserver and etcd, with RBAC and OCM's own CRDs.
 	Real bool
+	// Edge makes it an edge's API server, which has none of the hub's CRDs.
+	// Embedded, it then serves Namespaces, ConfigMaps and Secrets. No controllers run on either.
+	Edge bool
 	// Without names CRDs to leave out, by plural, such as "clusterprofiles".
 	Without []string
 	// Listen is the API server's address. The default is a free loopback port.
@@ -47,13 +50,14 @@ type Hub struct {
 	Config *rest.Config
 	// Kubeconfig is the path of a file with the same credentials.
 	Kubeconfig string
-	// Kube is a client for the built-in kinds. The embedded hub has only Leases.
+	// Kube is a client for the built-in kinds. Embedded, a hub has only Leases and ControllerRevisions.
 	Kube *kubernetes.Clientset
 	// Addr is the API server's host:port.
 	Addr string
-	// Real is false for the embedded hub, which has no core group and no RBAC.
+	// Real is false for the embedded hub, which has no RBAC.
 	Real bool
 
+	edge    bool
 	dir     string
 	args    []string
 	serving KeyPair
@@ -70,7 +74,7 @@ func StartHub(ctx context.Context, opts HubOptions) (*Hub, error) {
 		return nil, err
 	}
 	h := &Hub{
-		Addr: opts.Listen, Real: opts.Real, dir: dir, args: opts.Args,
+		Addr: opts.Listen, Real: opts.Real, edge: opts.Edge, dir: dir, args: opts.Args,
 		stopEtcd: func() {}, stopAPIServer: func() {},
 	}
 	if err := h.start(ctx, opts); err != nil {
@@ -96,6 +100,11 @@ func (h *Hub) start(ctx context.Context, opts HubOptions) error {
 	}
 	if err := h.Restart(ctx); err != nil {
 		return err
+	}
+	if h.edge {
+		if err := h.EnsureNamespace(ctx, metav1.NamespaceDefault); err != nil {
+			return err
+		}
 	}
 	return h.InstallCRDs(ctx, opts.Without...)
 }
@@ -161,7 +170,7 @@ func (h *Hub) ready(ctx context.Context) error {
 
 // EnsureNamespace creates a namespace. The embedded hub accepts any name without one.
 func (h *Hub) EnsureNamespace(ctx context.Context, name string) error {
-	if !h.Real {
+	if !h.Real && !h.edge {
 		return nil
 	}
 	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}

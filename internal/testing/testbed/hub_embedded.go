@@ -15,7 +15,6 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apiextensions-apiserver/pkg/apiserver"
 	crdoptions "k8s.io/apiextensions-apiserver/pkg/cmd/server/options"
-	generatedopenapi "k8s.io/apiextensions-apiserver/pkg/generated/openapi"
 	"k8s.io/apimachinery/pkg/version"
 	"k8s.io/apiserver/pkg/authentication/authenticatorfactory"
 	"k8s.io/apiserver/pkg/authentication/user"
@@ -25,6 +24,7 @@ import (
 	genericoptions "k8s.io/apiserver/pkg/server/options"
 	"k8s.io/apiserver/pkg/util/compatibility"
 	"k8s.io/apiserver/pkg/util/webhook"
+	"k8s.io/client-go/kubernetes/scheme"
 	basecompatibility "k8s.io/component-base/compatibility"
 	"k8s.io/klog/v2"
 )
@@ -112,9 +112,9 @@ func (h *Hub) newEmbeddedAPIServer(listener net.Listener) (run func(context.Cont
 	}, nil)
 	config.Authorization.Authorizer = authorizerfactory.NewAlwaysAllowAuthorizer()
 	// kubectl apply needs both OpenAPI documents.
-	namer := openapi.NewDefinitionNamer(apiserver.Scheme)
-	config.OpenAPIConfig = genericserver.DefaultOpenAPIConfig(generatedopenapi.GetOpenAPIDefinitions, namer)
-	config.OpenAPIV3Config = genericserver.DefaultOpenAPIV3Config(generatedopenapi.GetOpenAPIDefinitions, namer)
+	namer := openapi.NewDefinitionNamer(apiserver.Scheme, scheme.Scheme)
+	config.OpenAPIConfig = genericserver.DefaultOpenAPIConfig(openAPIDefinitions, namer)
+	config.OpenAPIV3Config = genericserver.DefaultOpenAPIV3Config(openAPIDefinitions, namer)
 
 	completed := (&apiserver.Config{
 		GenericConfig: config,
@@ -127,6 +127,14 @@ func (h *Hub) newEmbeddedAPIServer(listener net.Listener) (run func(context.Cont
 	server, err := completed.New(genericserver.NewEmptyDelegate())
 	if err != nil {
 		return nil, err
+	}
+	if err := serveRevisions(server.GenericAPIServer, *opts.Etcd); err != nil {
+		return nil, err
+	}
+	if h.edge {
+		if err := serveCore(server.GenericAPIServer, *opts.Etcd); err != nil {
+			return nil, err
+		}
 	}
 	server.GenericAPIServer.ShutdownTimeout = 100 * time.Millisecond
 	return server.GenericAPIServer.PrepareRun().RunWithContext, nil
