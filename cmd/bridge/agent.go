@@ -9,9 +9,9 @@ import (
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/edge/report"
 	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
+	"github.com/ocm-mqtt-bridge/bridge/internal/objects"
 	"github.com/ocm-mqtt-bridge/bridge/internal/probe"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/agent"
-	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
 )
 
 func agentCommand() *cobra.Command {
@@ -67,7 +67,7 @@ func agentCommand() *cobra.Command {
 	}
 	flags := command.Flags()
 	flags.StringVar(&config.Cluster, "cluster-name", "", "the cluster's `name` on the hub (required)")
-	flags.StringToStringVar(&config.Annotations, "annotation", nil, "`key=value` to set on the ManagedCluster; the key starts with "+handlers.AgentAnnotationPrefix)
+	flags.StringToStringVar(&config.Annotations, "annotation", nil, "`key=value` to set on the ManagedCluster; the key starts with "+objects.AgentAnnotationPrefix)
 	flags.StringArrayVar(&urls, "api-server-url", nil, "https `URL` of this cluster's API server, for the ManagedCluster's client configs (repeatable)")
 	flags.StringVar(&listen, "listen", "127.0.0.1:8081", "`address` of /healthz, /readyz and /metrics")
 	api.register(flags)

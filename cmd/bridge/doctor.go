@@ -33,7 +33,7 @@ TLS and packet limits, and sends itself messages that no edge receives.`,
 				return err
 			}
 			report := doctor.Report{Out: command.OutOrStdout()}
-			report.Hub(command.Context(), client, engine.Needs(config))
+			report.Hub(command.Context(), client, engine.Kinds(config))
 			report.Broker(command.Context(), config.Broker, config.Topics, wire.RegistrationTopics(config.Source))
 			if report.Failures > 0 {
 				return fmt.Errorf("%d of the checks failed", report.Failures)

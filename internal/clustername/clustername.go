@@ -13,7 +13,7 @@ import (
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
-	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
+	"github.com/ocm-mqtt-bridge/bridge/internal/objects"
 )
 
 // ErrTaken means that the namespace exists, and that nothing shows it to be the cluster's.
@@ -26,7 +26,7 @@ func CheckNamespace(ctx context.Context, client *kube.Client, namespace *metav1.
 		return nil
 	}
 	name := namespace.Name
-	if _, err := client.Get(ctx, kube.Leases, name, handlers.LeaseName); !apierrors.IsNotFound(err) {
+	if _, err := client.Get(ctx, kube.Leases, name, objects.LeaseName); !apierrors.IsNotFound(err) {
 		return err
 	}
 	for _, works := range []kube.Resource{kube.References, kube.Works} {

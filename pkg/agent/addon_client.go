@@ -26,7 +26,8 @@ import (
 	addonv1alpha1 "open-cluster-management.io/api/addon/v1alpha1"
 	"open-cluster-management.io/api/client/addon/clientset/versioned"
 
-	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
+	"github.com/ocm-mqtt-bridge/bridge/internal/objects"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers/addon"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
 
@@ -69,7 +70,7 @@ type addOnQuery struct {
 	fields    fields.Selector
 }
 
-func (q addOnQuery) matches(addOn *handlers.AddOn) bool {
+func (q addOnQuery) matches(addOn *objects.AddOn) bool {
 	return addOn != nil && cmp.Or(q.namespace, addOn.Namespace) == addOn.Namespace && q.labels.Matches(labels.Set(addOn.Labels)) &&
 		q.fields.Matches(fields.Set{"metadata.name": addOn.Name, "metadata.namespace": addOn.Namespace})
 }
@@ -149,12 +150,12 @@ func (s addOnServer) answer(request *http.Request) (any, error) {
 		if err != nil {
 			return nil, err
 		}
-		return handlers.AddOnAs(query.kind, entry.shown)
+		return objects.AddOnAs(query.kind, entry.shown)
 	}
 	addOns, version := s.list(query)
 	items := []metav1.Object{}
 	for _, addOn := range addOns {
-		item, err := handlers.AddOnAs(query.kind, addOn)
+		item, err := objects.AddOnAs(query.kind, addOn)
 		if err != nil {
 			return nil, err
 		}
@@ -186,7 +187,7 @@ func (s addOnServer) find(query addOnQuery, name string) (*addOnEntry, error) {
 }
 
 // list returns the matching add-ons by name, and the store's version.
-func (s addOnServer) list(query addOnQuery) (addOns []*handlers.AddOn, version int) {
+func (s addOnServer) list(query addOnQuery) (addOns []*objects.AddOn, version int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, name := range slices.Sorted(maps.Keys(s.addOns.byName)) {
@@ -207,22 +208,22 @@ func (s addOnServer) patch(request *http.Request, query addOnQuery, name string)
 		if entry, err = s.find(query, name); err != nil {
 			return
 		}
-		var updated *handlers.AddOn
+		var updated *objects.AddOn
 		updated, err = patched(entry.shown, query.kind, types.PatchType(request.Header.Get("Content-Type")), patch)
 		if err == nil && !request.URL.Query().Has("dryRun") {
 			err = s.addOns.edit(entry, updated.Status)
 			updated = entry.shown
 		}
 		if err == nil {
-			result, err = handlers.AddOnAs(query.kind, updated)
+			result, err = objects.AddOnAs(query.kind, updated)
 		}
 	})
 	return result, err
 }
 
 // patched applies a patch, and holds the result to the rules that the bridge will.
-func patched(addOn *handlers.AddOn, kind wire.Kind, patchType types.PatchType, patch []byte) (*handlers.AddOn, error) {
-	object, err := handlers.AddOnAs(kind, addOn)
+func patched(addOn *objects.AddOn, kind wire.Kind, patchType types.PatchType, patch []byte) (*objects.AddOn, error) {
+	object, err := objects.AddOnAs(kind, addOn)
 	if err != nil {
 		return nil, err
 	}
@@ -242,7 +243,7 @@ func patched(addOn *handlers.AddOn, kind wire.Kind, patchType types.PatchType, p
 	if err != nil {
 		return nil, err
 	}
-	updated, err := handlers.UpdateAddOnStatus(addOn, kind, document, time.Now())
+	updated, err := addon.MergeStatus(addOn, kind, document, time.Now())
 	if errors.Is(err, wire.ErrOutdated) {
 		return nil, apierrors.NewConflict(addOnResource, addOn.Name, err)
 	} else if err != nil {

@@ -17,9 +17,9 @@ import (
 	addonclient "open-cluster-management.io/api/client/addon/clientset/versioned/typed/addon/v1alpha1"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 
+	"github.com/ocm-mqtt-bridge/bridge/internal/objects"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/agent"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/broker"
-	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
 )
 
 func newAgent(t *testing.T) (a *agent.Agent, cluster string) {
@@ -51,7 +51,7 @@ func errorOf[T any](_ T, err error) error { return err }
 func TestTheAddOnClientAnswersWithStatusErrors(t *testing.T) {
 	client, cluster := runAgent(t, "logs")
 	ctx, addOns := t.Context(), client.ManagedClusterAddOns(cluster)
-	addOn := &handlers.AddOn{ObjectMeta: metav1.ObjectMeta{Name: "logs"}}
+	addOn := &objects.AddOn{ObjectMeta: metav1.ObjectMeta{Name: "logs"}}
 	patch := func(name string, patchType types.PatchType, patch string, subresources ...string) error {
 		return errorOf(addOns.Patch(ctx, name, patchType, []byte(patch), metav1.PatchOptions{}, subresources...))
 	}
@@ -123,7 +123,7 @@ func TestListAndWatchHonourSelectorsAndVersions(t *testing.T) {
 
 	var got []string
 	for event := range watcher.ResultChan() {
-		addOn := event.Object.(*handlers.AddOn)
+		addOn := event.Object.(*objects.AddOn)
 		got = append(got, fmt.Sprint(event.Type, " ", addOn.Name, " ", addOn.Status.Namespace))
 		if got = slices.Compact(slices.Sorted(slices.Values(got))); len(got) == 3 {
 			break

@@ -13,7 +13,6 @@ import (
 	addonv1alpha1 "open-cluster-management.io/api/addon/v1alpha1"
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/objects"
-	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
 )
 
 const (
@@ -36,7 +35,7 @@ type addOnStore struct {
 
 // Stored objects are never modified.
 type addOnEntry struct {
-	hub, shown *handlers.AddOn
+	hub, shown *objects.AddOn
 	edits      *statusEdits      // until the hub's object has them
 	unsent     bool              // the edits change the hub's object
 	health     *metav1.Condition // the Available condition that this edge last set
@@ -44,7 +43,7 @@ type addOnEntry struct {
 
 // An addOnChange has no before for a new add-on. One that is gone has its last state as after.
 type addOnChange struct {
-	before, after *handlers.AddOn
+	before, after *objects.AddOn
 	gone          bool
 }
 
@@ -61,7 +60,7 @@ func (s *addOnStore) markComplete() {
 }
 
 // put takes an add-on from the hub.
-func (s *addOnStore) put(addOn *handlers.AddOn) {
+func (s *addOnStore) put(addOn *objects.AddOn) {
 	if old := s.byName[addOn.Name]; old != nil && old.hub.UID != addOn.UID {
 		s.remove(func(uid string) bool { return uid == string(old.hub.UID) })
 	}
@@ -135,10 +134,10 @@ func (s *addOnStore) record(change addOnChange) {
 
 // unsent returns the add-ons whose status the hub lacks. If restoreHealth, that
 // includes our last word on their health where the hub replaced it while we were away.
-func (s *addOnStore) unsent(restoreHealth bool, now time.Time) (addOns []*handlers.AddOn) {
+func (s *addOnStore) unsent(restoreHealth bool, now time.Time) (addOns []*objects.AddOn) {
 	for _, entry := range s.byName {
 		c := meta.FindStatusCondition(entry.shown.Status.Conditions, available)
-		if restoreHealth && entry.health != nil && c != nil && c.Reason == handlers.ReasonLeaseStopped {
+		if restoreHealth && entry.health != nil && c != nil && c.Reason == objects.ReasonLeaseStopped {
 			status := entry.shown.Status
 			status.Conditions = objects.WithConditions(status.Conditions, now, *entry.health)
 			_ = s.edit(entry, status) // a change of conditions alone cannot fail

@@ -14,7 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
+	"github.com/ocm-mqtt-bridge/bridge/internal/objects"
 )
 
 // watch returns a stream of watch events. Each watch reads the store's history
@@ -24,7 +24,7 @@ func (s addOnServer) watch(ctx context.Context, query addOnQuery, parameters url
 	if err != nil {
 		return nil, err
 	}
-	var initial []*handlers.AddOn
+	var initial []*objects.AddOn
 	streamsList := parameters.Get("sendInitialEvents") == "true"
 	if version == 0 || streamsList {
 		initial, version = s.list(query)
@@ -42,8 +42,8 @@ func (s addOnServer) watch(ctx context.Context, query addOnQuery, parameters url
 	emit := func(eventType watch.EventType, object any) {
 		_ = encoder.Encode(map[string]any{"type": eventType, "object": object})
 	}
-	emitAddOn := func(eventType watch.EventType, addOn *handlers.AddOn) {
-		if object, err := handlers.AddOnAs(query.kind, addOn); err != nil {
+	emitAddOn := func(eventType watch.EventType, addOn *objects.AddOn) {
+		if object, err := objects.AddOnAs(query.kind, addOn); err != nil {
 			emit(watch.Error, statusOf(err))
 		} else {
 			emit(eventType, object)

@@ -23,8 +23,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 
+	"github.com/ocm-mqtt-bridge/bridge/internal/objects"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/broker"
-	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers/cluster"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
 
@@ -91,7 +92,7 @@ func New(config Config) (*Agent, error) {
 		addOns: newAddOnStore(),
 	}
 	a.request = a.request.DeepCopy()
-	if _, err := handlers.UpdateCluster(&clusterv1.ManagedCluster{}, a.request); err != nil {
+	if _, err := cluster.MergeUpdate(&clusterv1.ManagedCluster{}, a.request); err != nil {
 		return nil, fmt.Errorf("the hub would refuse the cluster: %w", err)
 	}
 	if err := cmp.Or(config.Broker.Validate(), a.SetStatus(clusterv1.ManagedClusterStatus{})); err != nil {
@@ -184,9 +185,9 @@ func (a *Agent) SetStatus(status clusterv1.ManagedClusterStatus) error {
 	if err != nil {
 		return err
 	}
-	arrived, err := handlers.DecodeObject[clusterv1.ManagedCluster](payload)
+	arrived, err := objects.Decode[clusterv1.ManagedCluster](payload)
 	if err == nil {
-		_, err = handlers.UpdateClusterStatus(clusterv1.ManagedClusterStatus{}, arrived.Status, time.Now())
+		_, err = cluster.MergeStatus(clusterv1.ManagedClusterStatus{}, arrived.Status, time.Now())
 	}
 	if err == nil {
 		a.change(func() { a.status = status })

@@ -11,8 +11,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 
+	"github.com/ocm-mqtt-bridge/bridge/internal/objects"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/broker"
-	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers/cluster"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
 
@@ -84,7 +85,7 @@ func (a *Agent) due(now time.Time) (events []wire.Event, next time.Time) {
 	if a.accepted() && !a.config.AddOnsOnly {
 		if !now.Before(a.nextBeat) {
 			events = append(events, a.heartbeat(now))
-			a.nextBeat = now.Add(early(handlers.LeaseDuration(a.cluster)))
+			a.nextBeat = now.Add(early(objects.LeaseDuration(a.cluster)))
 		}
 		wakeAt(a.nextBeat)
 	}
@@ -124,7 +125,7 @@ func (a *Agent) due(now time.Time) (events []wire.Event, next time.Time) {
 }
 
 func (a *Agent) heartbeat(now time.Time) wire.Event {
-	lease, _ := handlers.RenewLease(a.cluster, nil, now, now)
+	lease := objects.NewLease(a.cluster.Name, now)
 	return wire.Event{Kind: wire.Leases, Action: wire.SpecUpdate, Payload: must(json.Marshal(lease))}
 }
 
@@ -143,18 +144,18 @@ func (a *Agent) wants(now time.Time) (wants []want) {
 		return wants
 	}
 	if !a.config.AddOnsOnly {
-		if updated, err := handlers.UpdateCluster(a.cluster, a.request); err != nil || !equality.Semantic.DeepEqual(updated, a.cluster) {
+		if updated, err := cluster.MergeUpdate(a.cluster, a.request); err != nil || !equality.Semantic.DeepEqual(updated, a.cluster) {
 			add(wire.Clusters, wire.SpecUpdate, a.request)
 		}
 		report := a.report()
-		if updated, err := handlers.UpdateClusterStatus(a.cluster.Status, report.Status, now); err != nil || !equality.Semantic.DeepEqual(updated, a.cluster.Status) {
+		if updated, err := cluster.MergeStatus(a.cluster.Status, report.Status, now); err != nil || !equality.Semantic.DeepEqual(updated, a.cluster.Status) {
 			add(wire.Clusters, wire.StatusUpdate, report)
 		}
 	}
 	if a.addOns.used && !now.Before(a.synced[wire.AddOns]) {
 		add(wire.AddOns, wire.SpecResyncRequest, a.holdings(wire.AddOns).SpecResync())
 	}
-	for _, addOn := range a.addOns.unsent(!handlers.ClusterUnknown(a.cluster), now) {
+	for _, addOn := range a.addOns.unsent(!objects.ClusterUnknown(a.cluster), now) {
 		event := wire.Event{Kind: wire.AddOns, Action: wire.StatusUpdate, ResourceID: string(addOn.UID), ResourceVersion: addOn.ResourceVersion}
 		wants = append(wants, want{event.ResourceID, event, addOn})
 	}

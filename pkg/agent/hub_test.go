@@ -15,9 +15,9 @@ import (
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/hub/engine"
+	"github.com/ocm-mqtt-bridge/bridge/internal/objects"
 	"github.com/ocm-mqtt-bridge/bridge/internal/testing/testbed"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
-	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
 )
 
 // The examples and tests talk to a bridge between an embedded broker and an embedded hub.
@@ -75,7 +75,7 @@ func acceptOnHub(cluster string) {
 // serveOnHub creates an accepted cluster with add-ons, each labelled name=NAME.
 func serveOnHub(cluster string, addOns ...string) {
 	for _, name := range addOns {
-		_, err := hubAddOns(cluster).Create(context.Background(), &handlers.AddOn{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"name": name}}}, metav1.CreateOptions{})
+		_, err := hubAddOns(cluster).Create(context.Background(), &objects.AddOn{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"name": name}}}, metav1.CreateOptions{})
 		check(err)
 	}
 	_, err := hubClusters.Create(context.Background(), &clusterv1.ManagedCluster{

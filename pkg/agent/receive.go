@@ -8,7 +8,7 @@ import (
 	"github.com/eclipse/paho.golang/paho"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 
-	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
+	"github.com/ocm-mqtt-bridge/bridge/internal/objects"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
 
@@ -42,7 +42,7 @@ func (a *Agent) take(event *wire.Event) error {
 			a.addOns.remove(func(string) bool { return true })
 		}
 	case event.Kind == wire.AddOns:
-		addOn := new(handlers.AddOn)
+		addOn := new(objects.AddOn)
 		if err := wire.Unmarshal(event.Payload, addOn); err != nil {
 			return err
 		}
@@ -67,7 +67,7 @@ func (a *Agent) takeCluster(cluster *clusterv1.ManagedCluster) {
 		} else {
 			a.config.Log.Info("waiting for the hub to accept the cluster", "command", "bridge accept "+a.config.Cluster)
 		}
-	} else if handlers.LeaseDuration(old) != handlers.LeaseDuration(cluster) {
+	} else if objects.LeaseDuration(old) != objects.LeaseDuration(cluster) {
 		a.nextBeat = time.Time{}
 	}
 	a.markSynced(wire.Clusters)

@@ -7,7 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 
-	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
+	"github.com/ocm-mqtt-bridge/bridge/internal/objects"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
 
@@ -35,7 +35,7 @@ func TestNoPathGivesAClusterTheNameOfAReservedNamespace(t *testing.T) {
 
 	// Only the bridge knows this namespace, and it tells the commands.
 	f.createCluster(m.name, func(c *clusterv1.ManagedCluster) { c.Spec.HubAcceptsClient = false })
-	m.awaitCondition(handlers.ConditionNameAllowed, "False")
+	m.awaitCondition(objects.ConditionNameAllowed, "False")
 	f.fail([]string{"accept", m.name}, "a namespace of the bridge")
 	f.fail(enroll(m.name), "a namespace of the bridge")
 	f.awaitStatus(nil, "cannot be named "+m.name)

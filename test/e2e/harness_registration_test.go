@@ -21,10 +21,10 @@ import (
 	addonclient "open-cluster-management.io/api/client/addon/clientset/versioned/typed/addon/v1alpha1"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 
+	"github.com/ocm-mqtt-bridge/bridge/internal/objects"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/agent"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/broker"
-	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
 
@@ -117,7 +117,7 @@ func (m member) leases() coordinationclient.LeaseInterface {
 func (m member) awaitLease() (lease *coordinationv1.Lease) {
 	m.f.t.Helper()
 	eventually(m.f.t, "the cluster has a lease", func() (err error) {
-		lease, err = m.leases().Get(m.f.ctx, handlers.LeaseName, metav1.GetOptions{})
+		lease, err = m.leases().Get(m.f.ctx, objects.LeaseName, metav1.GetOptions{})
 		return err
 	})
 	return lease
@@ -127,21 +127,21 @@ func (m member) addOns() addonclient.ManagedClusterAddOnInterface {
 	return addonclient.NewForConfigOrDie(m.f.hub.Config).ManagedClusterAddOns(m.name)
 }
 
-func (m member) createAddOn(name string, labels map[string]string) *handlers.AddOn {
+func (m member) createAddOn(name string, labels map[string]string) *objects.AddOn {
 	m.f.t.Helper()
 	addOn, err := m.addOns().Create(m.f.ctx, &addonv1alpha1.ManagedClusterAddOn{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels}}, metav1.CreateOptions{})
 	must(m.f.t, err)
 	return addOn
 }
 
-func (m member) patchAddOn(name, patch string, subresource ...string) *handlers.AddOn {
+func (m member) patchAddOn(name, patch string, subresource ...string) *objects.AddOn {
 	m.f.t.Helper()
 	addOn, err := m.addOns().Patch(m.f.ctx, name, types.MergePatchType, []byte(patch), metav1.PatchOptions{}, subresource...)
 	must(m.f.t, err)
 	return addOn
 }
 
-func (m member) awaitAddOnHealth(name string, status metav1.ConditionStatus) (addOn *handlers.AddOn) {
+func (m member) awaitAddOnHealth(name string, status metav1.ConditionStatus) (addOn *objects.AddOn) {
 	m.f.t.Helper()
 	eventually(m.f.t, "add-on "+name+" has its condition", func() (err error) {
 		if addOn, err = m.addOns().Get(m.f.ctx, name, metav1.GetOptions{}); err != nil {

@@ -14,14 +14,14 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 
+	"github.com/ocm-mqtt-bridge/bridge/internal/objects"
 	"github.com/ocm-mqtt-bridge/bridge/internal/testing/testbed"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/agent"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
-	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
 
-const siteAnnotation = handlers.AgentAnnotationPrefix + "site"
+const siteAnnotation = objects.AgentAnnotationPrefix + "site"
 
 func TestAClusterJoinsIsAcceptedAndReports(t *testing.T) {
 	f := newFleet(t)

@@ -10,9 +10,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 
+	"github.com/ocm-mqtt-bridge/bridge/internal/objects"
 	"github.com/ocm-mqtt-bridge/bridge/internal/testing/testbed"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/agent"
-	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
 
@@ -67,7 +67,7 @@ func TestAvailableTurnsUnknownAfterTheGracePeriodAndComesBack(t *testing.T) {
 	link.Cut()
 	m.awaitCondition(clusterConnected, "False")
 	m.awaitCondition(clusterAvailable, "Unknown")
-	if silence := time.Since(handlers.LeaseRenewed(m.awaitLease())); silence < 10*time.Second {
+	if silence := time.Since(objects.LeaseRenewed(m.awaitLease())); silence < 10*time.Second {
 		t.Errorf("Unknown only %s after the last heartbeat", silence)
 	}
 	m.awaitAddOnHealth("logs", "Unknown")
@@ -88,7 +88,7 @@ func TestHeartbeatsRenewTheLeaseSparinglyWithTheHubsClock(t *testing.T) {
 	for range 20 {
 		s.send(wire.Leases, wire.SpecUpdate, coordinationv1.Lease{Spec: coordinationv1.LeaseSpec{RenewTime: new(metav1.NewMicroTime(started.AddDate(5, 0, 0)))}})
 	}
-	if renewed := handlers.LeaseRenewed(s.awaitLease()); renewed.Before(started) || renewed.After(time.Now()) {
+	if renewed := objects.LeaseRenewed(s.awaitLease()); renewed.Before(started) || renewed.After(time.Now()) {
 		t.Errorf("the lease was renewed at %s", renewed)
 	}
 	b.awaitMetric(20, "events_total", "kind=lease", "direction=in")

@@ -17,7 +17,7 @@ import (
 	inventory "sigs.k8s.io/cluster-inventory-api/apis/v1alpha1"
 
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
-	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers/profile"
 )
 
 type clusterProfile = inventory.ClusterProfile
@@ -76,8 +76,8 @@ func TestAServedClusterHasAProfileThatIsRepaired(t *testing.T) {
 	}))
 	right := func(p *clusterProfile) error {
 		return errors.Join(profileHealthy("True")(p), conditionIs(p.Status.Conditions, "Joined", "True"), profileOf(f.source)(p),
-			expect(p.Spec.DisplayName == m.name && p.Spec.ClusterManager.Name == handlers.ProfileManager &&
-				p.Labels[inventory.LabelClusterManagerKey] == handlers.ProfileManager && p.Labels[inventory.LabelClusterSetKey] == "shops" &&
+			expect(p.Spec.DisplayName == m.name && p.Spec.ClusterManager.Name == profile.Manager &&
+				p.Labels[inventory.LabelClusterManagerKey] == profile.Manager && p.Labels[inventory.LabelClusterSetKey] == "shops" &&
 				p.Status.Version.Kubernetes == "v1.34.3" && slices.Equal(p.Status.Properties, []inventory.Property{{Name: "region", Value: "north"}}), "it is %+v", p))
 	}
 	m.awaitProfile("it is right", right)

@@ -15,7 +15,6 @@ import (
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
 	"github.com/ocm-mqtt-bridge/bridge/internal/objects"
-	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
 )
 
 // followAddOns keeps each add-on's Available condition in line with its lease on this cluster.
@@ -34,8 +33,8 @@ func (r *Reporter) followAddOns(ctx context.Context) {
 	}, interval)
 }
 
-func (r *Reporter) checkAddOn(ctx context.Context, client addonclient.ManagedClusterAddOnsGetter, addOn *handlers.AddOn) error {
-	namespace := handlers.AddOnLeaseNamespace(addOn)
+func (r *Reporter) checkAddOn(ctx context.Context, client addonclient.ManagedClusterAddOnsGetter, addOn *objects.AddOn) error {
+	namespace := addOnLeaseNamespace(addOn)
 	if namespace == "" {
 		return nil
 	}
@@ -48,7 +47,7 @@ func (r *Reporter) checkAddOn(ctx context.Context, client addonclient.ManagedClu
 		return err
 	}
 	now := time.Now()
-	conditions := objects.WithConditions(addOn.Status.Conditions, now, handlers.AddOnHealth(lease, now))
+	conditions := objects.WithConditions(addOn.Status.Conditions, now, addOnHealth(lease, now))
 	if equality.Semantic.DeepEqual(conditions, addOn.Status.Conditions) {
 		return nil
 	}

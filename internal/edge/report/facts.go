@@ -11,7 +11,7 @@ import (
 	clusterv1alpha1 "open-cluster-management.io/api/cluster/v1alpha1"
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
-	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
+	"github.com/ocm-mqtt-bridge/bridge/internal/objects"
 )
 
 var nodes = kube.Resource{GroupVersionResource: schema.GroupVersionResource{Version: "v1", Resource: "nodes"}, Kind: "Node"}
@@ -80,14 +80,14 @@ func (r *Reporter) readClaims(ctx context.Context) error {
 	r.status.ClusterClaims = []clusterv1.ManagedClusterClaim{}
 	left := 0
 	for _, item := range list.Items { // in order of name
-		if claim := (clusterv1.ManagedClusterClaim{Name: item.Name, Value: item.Spec.Value}); handlers.ValidClaim(claim) && len(r.status.ClusterClaims) < handlers.MaxClaims {
+		if claim := (clusterv1.ManagedClusterClaim{Name: item.Name, Value: item.Spec.Value}); objects.ValidClaim(claim) && len(r.status.ClusterClaims) < objects.MaxClaims {
 			r.status.ClusterClaims = append(r.status.ClusterClaims, claim)
 		} else {
 			left++
 		}
 	}
 	if left > 0 {
-		r.Log.Warn("leaving out ClusterClaims that are empty, too long or past the limit", "claims", left, "limit", handlers.MaxClaims)
+		r.Log.Warn("leaving out ClusterClaims that are empty, too long or past the limit", "claims", left, "limit", objects.MaxClaims)
 	}
 	return nil
 }

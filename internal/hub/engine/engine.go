@@ -20,8 +20,8 @@ import (
 	"github.com/ocm-mqtt-bridge/bridge/internal/hub/works"
 	"github.com/ocm-mqtt-bridge/bridge/internal/hub/writes"
 	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
+	"github.com/ocm-mqtt-bridge/bridge/internal/objects"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/broker"
-	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/metrics"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
@@ -53,8 +53,8 @@ type Config struct {
 func Defaults() Config {
 	return Config{
 		Source:             "hub",
-		TemplateNamespaces: []string{handlers.DefaultTemplateNamespace},
-		ProfileNamespace:   handlers.DefaultProfileNamespace,
+		TemplateNamespaces: []string{objects.DefaultTemplateNamespace},
+		ProfileNamespace:   objects.DefaultProfileNamespace,
 		MaxPendingClusters: 100,
 		AuditInterval:      5 * time.Minute,
 		Log:                slog.New(slog.DiscardHandler),
@@ -100,14 +100,12 @@ func Run(ctx context.Context, config Config) error {
 
 	// The caches and the probes outlive ctx, since the drain needs them.
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
-	var running sync.WaitGroup
-	defer running.Wait()
 	defer stop()
 	if err := e.listen(background, registry); err != nil {
 		return err
 	}
 	abortStart := context.AfterFunc(ctx, stop)
-	err = e.warmUp(background, &running)
+	err = e.warmUp(background)
 	if !abortStart() {
 		return nil
 	} else if err != nil {
@@ -123,42 +121,29 @@ func Run(ctx context.Context, config Config) error {
 }
 
 // warmUp fills the caches. Clusters go first, because they decide which specs are kept.
-func (e *engine) warmUp(ctx context.Context, running *sync.WaitGroup) error {
-	templates, err := e.preflight(ctx)
+func (e *engine) warmUp(ctx context.Context) error {
+	hub, err := e.preflight(ctx)
 	if err != nil {
 		return err
 	}
-	fill := func(caches ...runnable) error {
-		for _, cache := range caches {
-			running.Go(func() { cache.Run(ctx) })
-		}
-		for _, cache := range caches {
-			select {
-			case <-cache.Synced():
-			case <-ctx.Done():
-			}
-		}
-		return ctx.Err()
-	}
 	clusters := kube.NewCache(e.client, kube.Source[*clusterv1.ManagedCluster]{Resource: kube.Clusters, Decode: decodeCluster})
-	if err := fill(clusters); err != nil {
+	if err := kube.Start(ctx, clusters); err != nil {
 		return err
 	}
 	caches := works.NewCaches(e.client, clusters, e.Source, e.TemplateNamespaces)
-	needed := []runnable{caches.Works}
 	e.fanout = &fanout.Controller{Source: e.Source, Clusters: clusters, Caches: caches, Metrics: e.metrics, Log: e.Log}
-	if templates {
-		needed = append(needed, caches.References)
-		for _, cache := range caches.Templates {
-			needed = append(needed, cache)
+	var needed []kube.Runner
+	for _, declared := range workKinds(e.TemplateNamespaces) {
+		if hub.On(declared.Resource) {
+			needed = append(needed, declared.caches(caches)...)
 		}
 	}
-	if err := fill(needed...); err != nil {
+	if err := kube.Start(ctx, needed...); err != nil {
 		return err
 	}
 
 	e.registration, err = registration.New(ctx, registration.Config{
-		Source: e.Source, Broker: e.Broker, Client: e.client, Clusters: clusters, Fence: e.elector.fence,
+		Source: e.Source, Broker: e.Broker, Client: e.client, Hub: hub, Clusters: clusters, Fence: e.elector.fence,
 		ProfileNamespace: e.ProfileNamespace, MaxPendingClusters: e.MaxPendingClusters, Metrics: e.metrics, Log: e.Log,
 		OtherNamespaces: append([]string{e.LeaderElectionNamespace}, e.TemplateNamespaces...),
 	})
@@ -173,11 +158,6 @@ func (e *engine) warmUp(ctx context.Context, running *sync.WaitGroup) error {
 	e.leading.Store(e.elector == nil) // so that it is not ready as a standby for a moment
 	e.warm.Store(true)
 	return nil
-}
-
-type runnable interface {
-	Run(context.Context)
-	Synced() <-chan struct{}
 }
 
 func decodeCluster(data []byte) (*clusterv1.ManagedCluster, error) {

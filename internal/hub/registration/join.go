@@ -5,18 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/clustername"
+	"github.com/ocm-mqtt-bridge/bridge/internal/hub/writes"
 	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
-	"github.com/ocm-mqtt-bridge/bridge/internal/objects"
 	"github.com/ocm-mqtt-bridge/bridge/internal/queue"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers/cluster"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
 
@@ -51,7 +49,7 @@ func (w *waitingRoom) release(name string) {
 	}
 }
 
-func (s *Service) seatCluster(change kube.Change[*clusterv1.ManagedCluster]) {
+func (s *Service) seatCluster(change clusterChange) {
 	s.waiting.mu.Lock()
 	defer s.waiting.mu.Unlock()
 	if name := change.Object().Name; handlers.Ours(change.New, s.config.Source) && !change.New.Spec.HubAcceptsClient {
@@ -61,71 +59,57 @@ func (s *Service) seatCluster(change kube.Change[*clusterv1.ManagedCluster]) {
 	}
 }
 
+func (s *Service) setUpJoins() {
+	s.waiting = waitingRoom{limit: s.config.MaxPendingClusters, names: map[string]bool{}}
+	s.config.Clusters.OnChange(s.seatCluster) // at once, since a work agent may be heard before Serve
+	s.joins = newInbox(s)
+	s.joins.queue = addQueue(s, "joins", writes.PerLane, func(ctx context.Context, key queue.Key) error {
+		return s.joins.settle(key, func(request *admitted) error { return s.join(ctx, request.Request) })
+	})
+}
+
 // HeardWorkAgent makes a pending cluster for a stock work agent, which never
 // sends a join request, if the hub has none of that name. It does not block.
-func (s *Service) HeardWorkAgent(cluster string) {
-	if s.config.Clusters.Get("", cluster) != nil || s.clusterRequests.Get(queue.Key{Cluster: cluster, Name: joinKey}) != nil {
+func (s *Service) HeardWorkAgent(name string) {
+	r := s.request(&wire.Event{Kind: wire.Clusters, Action: wire.SpecCreate, Cluster: name, Payload: []byte("{}")})
+	if r.Cluster != nil || s.joins.waiting.Get(clusterKey(name)) != nil {
 		return
 	}
-	event := &wire.Event{Kind: wire.Clusters, Action: wire.SpecCreate, Cluster: cluster}
-	if err := s.queueJoin(event, &clusterv1.ManagedCluster{}); err != nil {
-		s.link.Refuse(wire.Clusters, cluster, err)
+	if err := s.admitJoin(r); err != nil {
+		s.link.Refuse(wire.Clusters, name, err)
 	}
 }
 
-func (s *Service) receiveJoin(event *wire.Event) error {
-	request, err := decodeCluster(event)
+func (s *Service) receiveJoin(event *wire.Event) error { return s.admitJoin(s.request(event)) }
+
+func (s *Service) admitJoin(r handlers.Request) error {
+	pending, err := cluster.HandleJoin(r, s.bridgeNamespaces()...)
 	if err != nil {
 		return err
 	}
-	if s.config.Clusters.Get("", event.Cluster) == nil {
-		return s.queueJoin(event, request)
+	if pending == nil {
+		s.resync(r.Event.Cluster, wire.Clusters, wire.Holdings{})
+		return nil
 	}
-	// An agent that has restarted joins again, and is sent what the hub holds.
-	cluster, err := s.admit(event.Cluster, true)
-	if err == nil {
-		_, err = handlers.UpdateCluster(cluster, request)
+	if err := s.waiting.reserve(pending.Name); err != nil {
+		return err
 	}
-	if err == nil {
-		s.resync(event.Cluster, wire.Clusters, wire.Holdings{})
-	}
-	return err
+	return s.joins.put(&admitted{Request: r, name: pending.Name})
 }
 
 func (s *Service) bridgeNamespaces() []string {
 	return append([]string{s.config.ProfileNamespace}, s.config.OtherNamespaces...)
 }
 
-// withNameVerdict marks a cluster that was made, by hand or by a command, with a name that no join would get.
-func (s *Service) withNameVerdict(name string, conditions []metav1.Condition) []metav1.Condition {
-	if err := handlers.CheckClusterName(name, s.bridgeNamespaces()...); err != nil {
-		return objects.WithConditions(conditions, time.Now(), metav1.Condition{
-			Type: handlers.ConditionNameAllowed, Status: metav1.ConditionFalse, Reason: "ReservedNamespace", Message: err.Error(),
-		})
-	}
-	meta.RemoveStatusCondition(&conditions, handlers.ConditionNameAllowed)
-	return conditions
-}
-
-func (s *Service) queueJoin(event *wire.Event, request *clusterv1.ManagedCluster) error {
-	pending, err := handlers.JoinCluster(event.Cluster, s.config.Source, request, s.bridgeNamespaces()...)
-	if err == nil {
-		err = s.waiting.reserve(event.Cluster)
-	}
-	if err != nil {
-		return err
-	}
-	return s.queueClusterRequest(joinKey, event, pending)
-}
-
-func (s *Service) join(ctx context.Context, request *clusterRequest) error {
-	name := request.event.Cluster
-	var err error
-	if s.config.Clusters.Get("", name) == nil {
+// join creates the cluster of a request, which found none when it arrived.
+func (s *Service) join(ctx context.Context, r handlers.Request) error {
+	name := r.Event.Cluster
+	pending, err := cluster.HandleJoin(r, s.bridgeNamespaces()...)
+	if err == nil && s.config.Clusters.Get("", name) == nil {
 		err = clustername.CheckNamespace(ctx, s.config.Client, s.namespaces.Get("", name))
 	}
 	if err == nil {
-		err = create(ctx, s.config.Clusters, request.object)
+		err = create(ctx, s.config.Clusters, pending)
 	}
 	switch {
 	case errors.Is(err, clustername.ErrTaken):
@@ -133,12 +117,12 @@ func (s *Service) join(ctx context.Context, request *clusterRequest) error {
 	case err == nil && s.ours(name) != nil:
 		s.config.Log.Info("a cluster asks to join", "cluster", name)
 	case err == nil:
-		_, err = s.admit(name, true)
+		err = s.request(r.Event).AdmitPending()
 	case apierrors.IsAlreadyExists(err):
-		err = s.admitUnseen(ctx, name)
+		err = s.admitUnseen(ctx, r)
 	case apierrors.IsForbidden(err):
 		// A stock work agent asks only once, so the request stays queued.
-		s.tell(request.event, fmt.Errorf("%w: the hub does not let the bridge create the cluster: see the bridge's log", wire.ErrForbidden))
+		s.tell(r.Event, fmt.Errorf("%w: the hub does not let the bridge create the cluster: see the bridge's log", wire.ErrForbidden))
 		return err
 	case !queue.IsPermanent(err):
 		return err
@@ -149,11 +133,9 @@ func (s *Service) join(ctx context.Context, request *clusterRequest) error {
 
 // admitUnseen settles a join for a cluster that the watch has yet to bring.
 // Trying again instead could create the cluster after someone has deleted it.
-func (s *Service) admitUnseen(ctx context.Context, name string) error {
-	var cluster *clusterv1.ManagedCluster
-	if data, err := s.config.Client.Get(ctx, kube.Clusters, "", name); err == nil {
-		cluster, _ = kube.JSON[clusterv1.ManagedCluster](data) // one that cannot be read is not ours
+func (s *Service) admitUnseen(ctx context.Context, r handlers.Request) error {
+	if data, err := s.config.Client.Get(ctx, kube.Clusters, "", r.Event.Cluster); err == nil {
+		r.Cluster, _ = kube.JSON[clusterv1.ManagedCluster](data) // one that cannot be read is not ours
 	}
-	_, err := s.admitAs(cluster, name, true)
-	return err
+	return r.AdmitPending()
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -13,18 +12,19 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
 	"github.com/ocm-mqtt-bridge/bridge/internal/queue"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/broker"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
 
-// The names of a cluster's keys in the send lane. Any other is a refusal's.
-const (
-	askKey    = "ask"
-	mirrorKey = "mirror" // one key for all kinds keeps their events in order
-)
+// A feed is one kind of hub object of which edges hold a copy.
+type feed struct {
+	kind       wire.Kind
+	pendingToo bool                                            // it also goes to a cluster that is not served
+	objects    func(*clusterv1.ManagedCluster) []metav1.Object // what the edge of one of our clusters should hold
+	convert    func(metav1.Object) (metav1.Object, error)      // optional; to the form on the wire
+}
 
 // A mirror is what an edge is believed to hold of one kind. Sending is the difference from the cache.
 type mirror struct {
@@ -70,54 +70,20 @@ func (ms *mirrors) clusters() []string {
 	return slices.Collect(maps.Keys(ms.byCluster))
 }
 
-func (s *Service) receiveResync(event *wire.Event) error {
-	if _, err := s.admit(event.Cluster, event.Kind == wire.Clusters); err != nil {
-		return err
-	}
-	if err := s.checkVersion(event.Kind); err != nil {
-		return err
-	}
-	if len(event.Payload) > wire.MaxObjectBytes {
-		return fmt.Errorf("%w: the list has %d bytes, and the limit is %d", wire.ErrOversize, len(event.Payload), wire.MaxObjectBytes)
-	}
-	held, err := wire.HoldingsOf(event.Payload)
-	if err != nil {
-		return err
-	}
-	for uid := range held {
-		if uid == "" || len(uid) > 64 || !wire.SafeText(uid) {
-			return fmt.Errorf("%w: %.80q is not a UID", wire.ErrMalformed, uid)
+// resyncBy returns the receiver of a request in which an edge lists what it holds.
+func resyncBy(handle func(handlers.Request) (wire.Holdings, error)) receiver {
+	return func(s *Service, event *wire.Event) error {
+		held, err := handle(s.request(event))
+		if err == nil {
+			s.resync(event.Cluster, event.Kind, held)
 		}
+		return err
 	}
-	s.resync(event.Cluster, event.Kind, held)
-	return nil
 }
 
 func (s *Service) resync(cluster string, kind wire.Kind, held wire.Holdings) {
 	s.mirrors.put(cluster, kind, &mirror{held: held, resync: true})
-	s.sendLane.Add(queue.Key{Cluster: cluster, Name: mirrorKey})
-}
-
-func (s *Service) publishCluster(change kube.Change[*clusterv1.ManagedCluster]) {
-	name := change.Object().Name
-	if change.New == nil && !change.Deleted {
-		// The hub may have been restored. An edge that is not told of a deletion joins again.
-		s.mirrors.drop(name, func() bool { return true })
-		return
-	}
-	if handlers.Ours(change.Old, s.config.Source) {
-		s.publish(name, change.Old, wire.Clusters)
-	} else {
-		s.publish(name, nil, wire.Clusters)
-	}
-}
-
-func (s *Service) publishAddOn(change kube.Change[*handlers.AddOn]) {
-	var old metav1.Object
-	if change.Old != nil {
-		old = change.Old
-	}
-	s.publish(change.Object().Namespace, old, wire.AddOns, wire.AddOnsV1beta1)
+	s.mirrorQueue.Add(cluster)
 }
 
 // publish queues a change for an edge. One that has asked for none of the versions
@@ -130,57 +96,34 @@ func (s *Service) publish(cluster string, old metav1.Object, versions ...wire.Ki
 		}
 		s.mirrors.put(cluster, versions[0], &mirror{held: held}, versions...)
 	}
-	s.sendLane.Add(queue.Key{Cluster: cluster, Name: mirrorKey})
+	s.mirrorQueue.Add(cluster)
 }
 
-func (s *Service) send(ctx context.Context, key queue.Key) (err error) {
-	switch key.Name {
-	case askKey:
-		err = s.ask(ctx, key.Cluster)
-	case mirrorKey:
-		err = s.sendMirrors(ctx, key.Cluster)
-	default:
-		if refusal := s.refusals.Get(key); refusal != nil {
-			s.refusals.Done(key, refusal)
-			_, err = s.link.Send(ctx, refusal)
-		}
-	}
-	if errors.Is(err, broker.ErrDown) {
-		return nil // linkUp starts over
-	}
-	return err
-}
-
-func (s *Service) sendMirrors(ctx context.Context, name string) error {
-	cluster := s.ours(name)
-	var clusters []metav1.Object
-	if cluster != nil {
-		clusters = append(clusters, cluster)
-	}
-	err := s.sendDifference(ctx, name, wire.Clusters, clusters)
-	for _, kind := range []wire.Kind{wire.AddOns, wire.AddOnsV1beta1} {
-		if err == nil && handlers.Served(cluster, s.config.Source) {
-			var addOns []metav1.Object
-			for _, addOn := range s.addOns.In(name) {
-				addOns = append(addOns, addOn)
+// sendMirrors sends all kinds from one worker, which keeps their events in order.
+func (s *Service) sendMirrors(ctx context.Context, cluster string) error {
+	held := s.ours(cluster)
+	for _, f := range s.parts.feeds {
+		if f.pendingToo || handlers.Served(held, s.config.Source) {
+			if err := s.sendDifference(ctx, cluster, held, f); err != nil {
+				return err
 			}
-			err = s.sendDifference(ctx, name, kind, addOns)
 		}
 	}
-	if err == nil && cluster == nil {
-		s.mirrors.drop(name, func() bool { return s.ours(name) == nil })
+	if held == nil {
+		s.mirrors.drop(cluster, func() bool { return s.ours(cluster) == nil })
 	}
-	return err
+	return nil
 }
 
-// sendDifference makes the edge's mirror of one kind, if it has one, equal to objects.
-func (s *Service) sendDifference(ctx context.Context, cluster string, kind wire.Kind, objects []metav1.Object) error {
-	m := s.mirrors.get(cluster, kind)
+// sendDifference makes the edge's mirror of one kind, if it has one, equal to the hub's objects.
+// held is nil if the cluster is not ours, and then the edge should hold nothing.
+func (s *Service) sendDifference(ctx context.Context, cluster string, held *clusterv1.ManagedCluster, f feed) error {
+	m := s.mirrors.get(cluster, f.kind)
 	if m == nil {
 		return nil
 	}
 	send := func(event wire.Event, payload any) (err error) {
-		event.Kind, event.Cluster = kind, cluster
+		event.Kind, event.Cluster = f.kind, cluster
 		if payload != nil {
 			if event.Payload, err = json.Marshal(payload); err != nil {
 				return err
@@ -190,6 +133,10 @@ func (s *Service) sendDifference(ctx context.Context, cluster string, kind wire.
 		return err
 	}
 
+	var objects []metav1.Object
+	if held != nil {
+		objects = f.objects(held)
+	}
 	gone := maps.Clone(m.held)
 	for _, object := range objects {
 		delete(gone, string(object.GetUID()))
@@ -203,23 +150,23 @@ func (s *Service) sendDifference(ctx context.Context, cluster string, kind wire.
 
 	for _, object := range objects {
 		event := wire.Event{Action: wire.SpecUpdate, ResourceID: string(object.GetUID()), ResourceVersion: object.GetResourceVersion()}
-		switch version, held := m.held[event.ResourceID]; {
+		switch version, known := m.held[event.ResourceID]; {
 		case version == event.ResourceVersion:
 			continue
 		case m.resync:
 			event.Action = wire.SpecResyncResponse
-		case !held:
+		case !known:
 			event.Action = wire.SpecCreate
 		}
 		var err error
-		if addOn, ok := object.(*handlers.AddOn); ok {
-			object, err = handlers.AddOnAs(kind, addOn)
+		if f.convert != nil {
+			object, err = f.convert(object)
 		}
 		if err == nil {
 			err = send(event, object)
 		}
 		if errors.Is(err, broker.ErrTooLarge) {
-			s.config.Log.Warn("an object cannot be sent to its cluster", "cluster", cluster, "kind", kind.Label(), "name", object.GetName(), "error", err)
+			s.config.Log.Warn("an object cannot be sent to its cluster", "cluster", cluster, "kind", f.kind.Label(), "name", object.GetName(), "error", err)
 			continue
 		} else if err != nil {
 			return err

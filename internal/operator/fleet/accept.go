@@ -11,8 +11,8 @@ import (
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/clustername"
 	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
+	"github.com/ocm-mqtt-bridge/bridge/internal/objects"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
-	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
 
@@ -55,10 +55,10 @@ func errNoCluster(name string) error {
 
 // checkName also heeds the bridge, which alone knows the namespaces that its flags name.
 func checkName(cluster *object) error {
-	if allowed := cluster.condition(handlers.ConditionNameAllowed); allowed.Status == metav1.ConditionFalse {
+	if allowed := cluster.condition(objects.ConditionNameAllowed); allowed.Status == metav1.ConditionFalse {
 		return errors.New(printable(allowed.Message))
 	}
-	return handlers.CheckClusterName(cluster.Name)
+	return objects.CheckClusterName(cluster.Name)
 }
 
 func setAccepted(ctx context.Context, client *kube.Client, cluster *object, accepted bool) error {
@@ -115,7 +115,7 @@ func Add(ctx context.Context, client *kube.Client, name, source string, first bo
 }
 
 func create(ctx context.Context, client *kube.Client, name, source string, accepted bool) error {
-	if err := handlers.CheckClusterName(name); err != nil {
+	if err := objects.CheckClusterName(name); err != nil {
 		return err
 	}
 	var namespace *metav1.PartialObjectMetadata

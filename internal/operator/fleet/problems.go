@@ -7,8 +7,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/ocm-mqtt-bridge/bridge/internal/objects"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
-	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
 )
 
 // complaint returns the reason and message of a condition that is False, and otherwise nothing.
@@ -40,7 +40,7 @@ func clusterProblem(cluster *object, works Counts) string {
 		strays = err.Error()
 	}
 	return together(printable(unlabelled), printable(deleting), printable(strays),
-		printable(cluster.complaint(v1alpha1.ConditionWithinLimits)), printable(cluster.complaint(handlers.ConditionNameAllowed)))
+		printable(cluster.complaint(v1alpha1.ConditionWithinLimits)), printable(cluster.complaint(objects.ConditionNameAllowed)))
 }
 
 // templateProblem says why a template's references do not follow its selector, and what its delete waits for.

@@ -10,8 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
+	"github.com/ocm-mqtt-bridge/bridge/internal/objects"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
-	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
 )
 
 // A Report is the state of the fleet at one moment. Its text is safe to print.
@@ -90,7 +90,7 @@ func Watch(ctx context.Context, client *kube.Client, cluster, source string) (*V
 		clusters = kube.Source[*object]{Resource: kube.Clusters, FieldSelector: byName + cluster}
 	}
 	caches, err := follow(ctx, client, cluster == "", clusters,
-		kube.Source[*object]{Resource: kube.Leases, Namespace: cluster, FieldSelector: byName + handlers.LeaseName},
+		kube.Source[*object]{Resource: kube.Leases, Namespace: cluster, FieldSelector: byName + objects.LeaseName},
 		kube.Source[*object]{Resource: kube.Works, Namespace: cluster},
 		kube.Source[*object]{Resource: kube.References, Namespace: cluster},
 		kube.Source[*object]{Resource: kube.Templates})
@@ -147,7 +147,7 @@ func (v *View) Report(now time.Time) Report {
 			Name: cluster.Name, Source: cluster.source(), Accepted: cluster.Spec.HubAcceptsClient,
 			Connected: cmp.Or(cluster.condition(v1alpha1.ConditionConnected).Status, metav1.ConditionUnknown),
 		}
-		if lease := v.leases.Get(cluster.Name, handlers.LeaseName); lease != nil {
+		if lease := v.leases.Get(cluster.Name, objects.LeaseName); lease != nil {
 			row.LastSeen = lease.Spec.RenewTime
 		}
 		for _, work := range sortedByName(append(v.works.In(cluster.Name), v.references.In(cluster.Name)...)) {

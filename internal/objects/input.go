@@ -1,4 +1,4 @@
-package handlers
+package objects
 
 import (
 	"cmp"
@@ -11,13 +11,12 @@ import (
 	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/objects"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
 
 // Limits on the conditions of a cluster or an add-on.
 const (
-	maxStoredConditions = 32
+	MaxConditions       = 32
 	maxConditionMessage = 4096
 )
 
@@ -31,9 +30,9 @@ var boundedQuantities = json.WithUnmarshalers(json.UnmarshalFunc(func(text []byt
 	return into.UnmarshalJSON(text)
 }))
 
-// DecodeObject reads the object in an edge's event. Only what fits the object's
+// Decode reads the object in an edge's event. Only what fits the object's
 // Go type goes on to the hub, so the hub's other readers can decode it too.
-func DecodeObject[T any](payload []byte) (*T, error) {
+func Decode[T any](payload []byte) (*T, error) {
 	if len(payload) > wire.MaxObjectBytes {
 		return nil, fmt.Errorf("%w: the object has %d bytes, and the limit is %d", wire.ErrOversize, len(payload), wire.MaxObjectBytes)
 	}
@@ -44,31 +43,57 @@ func DecodeObject[T any](payload []byte) (*T, error) {
 	return object, nil
 }
 
-// checkEdgeConditions validates conditions as the API server's own types do. A CRD need not.
-func checkEdgeConditions(conditions []metav1.Condition) error {
-	if len(conditions) > maxStoredConditions {
-		return fmt.Errorf("%w: %d conditions, and the limit is %d", wire.ErrOversize, len(conditions), maxStoredConditions)
+// CheckConditions validates conditions as the API server's own types do. A CRD need not.
+func CheckConditions(conditions []metav1.Condition) error {
+	if len(conditions) > MaxConditions {
+		return fmt.Errorf("%w: %d conditions, and the limit is %d", wire.ErrOversize, len(conditions), MaxConditions)
 	}
 	for _, condition := range conditions {
 		if len(condition.Message) > maxConditionMessage {
 			return fmt.Errorf("%w: the message of condition %.80q is over %d bytes", wire.ErrOversize, condition.Type, maxConditionMessage)
 		}
 	}
-	return cmp.Or(checkTimes(conditions), invalidFields(metavalidation.ValidateConditions(conditions, field.NewPath("status", "conditions"))))
+	return cmp.Or(checkTimes(conditions), InvalidFields(metavalidation.ValidateConditions(conditions, field.NewPath("status", "conditions"))))
 }
 
 func checkTimes(conditions []metav1.Condition) error {
 	for _, condition := range conditions {
-		if !objects.Storable(condition.LastTransitionTime) {
+		if !Storable(condition.LastTransitionTime) {
 			return fmt.Errorf("%w: condition %.80q changed in the year %d", wire.ErrMalformed, condition.Type, condition.LastTransitionTime.UTC().Year())
 		}
 	}
 	return nil
 }
 
-func invalidFields(problems field.ErrorList) error {
+// InvalidFields turns the first of the problems, if there is one, into the refusal of an event.
+func InvalidFields(problems field.ErrorList) error {
 	if len(problems) == 0 {
 		return nil
 	}
 	return fmt.Errorf("%w: %.500s", wire.ErrMalformed, problems[0].Error())
+}
+
+// CheckOwner refuses an object that names, if anything, another cluster than its event's topic.
+func CheckOwner(event *wire.Event, named string) error {
+	if cmp.Or(named, event.Cluster) != event.Cluster {
+		return fmt.Errorf("%w: the object belongs to %.80q", wire.ErrWrongCluster, named)
+	}
+	return nil
+}
+
+// DecodeHoldings reads the list in an edge's resync request.
+func DecodeHoldings(payload []byte) (wire.Holdings, error) {
+	if len(payload) > wire.MaxObjectBytes {
+		return nil, fmt.Errorf("%w: the list has %d bytes, and the limit is %d", wire.ErrOversize, len(payload), wire.MaxObjectBytes)
+	}
+	held, err := wire.HoldingsOf(payload)
+	if err != nil {
+		return nil, err
+	}
+	for uid := range held {
+		if uid == "" || len(uid) > 64 || !wire.SafeText(uid) {
+			return nil, fmt.Errorf("%w: %.80q is not a UID", wire.ErrMalformed, uid)
+		}
+	}
+	return held, nil
 }

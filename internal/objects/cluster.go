@@ -1,9 +1,22 @@
-package handlers
+package objects
 
 import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clusterv1 "open-cluster-management.io/api/cluster/v1"
+
+	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
+)
+
+const (
+	// AgentAnnotationPrefix starts the only annotations that an edge may set on its cluster.
+	AgentAnnotationPrefix = "agent.open-cluster-management.io/"
+	// MaxClaims is the most claims that an edge may report.
+	MaxClaims = 128
 )
 
 // The bridge's namespaces, unless its flags or the Helm release name others.
@@ -30,4 +43,14 @@ func CheckClusterName(name string, bridgeNamespaces ...string) error {
 		return nil
 	}
 	return fmt.Errorf("a cluster cannot be named %s: that is %s, and removing the cluster would delete it", name, owner)
+}
+
+// ValidClaim reports whether a claim fits both a ManagedCluster and a ClusterProfile.
+func ValidClaim(claim clusterv1.ManagedClusterClaim) bool {
+	return claim.Name != "" && len(claim.Name) <= 253 && wire.SafeText(claim.Name) && claim.Value != "" && len(claim.Value) <= 1024
+}
+
+// ClusterUnknown reports whether the cluster's Available condition is Unknown.
+func ClusterUnknown(cluster *clusterv1.ManagedCluster) bool {
+	return cluster != nil && meta.IsStatusConditionPresentAndEqual(cluster.Status.Conditions, clusterv1.ManagedClusterConditionAvailable, metav1.ConditionUnknown)
 }
