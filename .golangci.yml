@@ -76,11 +76,17 @@ linters:
           deny:
             - {pkg: github.com/ocm-mqtt-bridge/bridge/internal, desc: pkg is below internal}
         leaves:
-          files: ["**/pkg/apis/**", "**/pkg/metrics/**", "**/pkg/wire/**", "**/internal/objects/**", "!$test"]
+          files: ["**/pkg/apis/**", "**/pkg/metrics/**", "**/pkg/wire/**", "!$test"]
           list-mode: lax
           allow: [github.com/ocm-mqtt-bridge/bridge/pkg/apis]
           deny:
             - {pkg: github.com/ocm-mqtt-bridge/bridge, desc: this package is at the bottom}
+        objects:
+          files: ["**/internal/objects/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/ocm-mqtt-bridge/bridge/pkg/apis, github.com/ocm-mqtt-bridge/bridge/pkg/wire]
+          deny:
+            - {pkg: github.com/ocm-mqtt-bridge/bridge, desc: handlers and all three programs import this package}
         queue:
           files: ["**/internal/queue/**", "!$test"]
           list-mode: lax
