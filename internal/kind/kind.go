@@ -63,9 +63,15 @@ func Ask(ctx context.Context, serves func(context.Context, kube.Resource) (bool,
 // Serves reports whether the hub has a declared resource.
 func (s Survey) Serves(resource kube.Resource) bool { return s.served[resource] }
 
-// Missing returns the kinds that the hub does not serve.
-func (s Survey) Missing() []Kind {
-	return slices.DeleteFunc(slices.Clone(s.kinds), func(kind Kind) bool { return s.served[kind.Resource] })
+// Missing returns the kinds that the hub does not serve. Of several versions of one resource, it returns the first.
+func (s Survey) Missing() (missing []Kind) {
+	for _, kind := range s.kinds {
+		sameResource := func(other Kind) bool { return other.Resource.GroupResource() == kind.Resource.GroupResource() }
+		if !s.served[kind.Resource] && !slices.ContainsFunc(missing, sameResource) {
+			missing = append(missing, kind)
+		}
+	}
+	return missing
 }
 
 // On reports whether the hub serves resource, and all others that its feature takes.

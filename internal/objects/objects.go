@@ -1,4 +1,5 @@
-// Package objects edits copies of the parts that all Kubernetes objects have. It does no I/O.
+// Package objects is what the hub, the edge and the commands all know about hub objects:
+// their shared names and limits, how to read one from an edge, and how to edit a copy. It does no I/O.
 package objects
 
 import (

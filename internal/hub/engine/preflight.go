@@ -61,7 +61,7 @@ func (e *engine) checkHub(ctx context.Context) (hub kind.Survey, err error) {
 	}
 	for _, missing := range hub.Missing() {
 		if missing.Feature != "" {
-			e.Log.Info("the hub lacks a resource, so "+missing.Feature+" are off until it has it and the bridge restarts",
+			e.Log.Info("the hub lacks a resource, so "+missing.Feature+" are off: install it and restart to use them",
 				"resource", missing.Resource.String(), "version", missing.Resource.Version)
 		}
 	}
