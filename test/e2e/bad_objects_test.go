@@ -180,9 +180,9 @@ func TestFinalizerThatAWebhookDeniesIsExplainedAndTriedAgain(t *testing.T) {
 	gate := f.startGate()
 	f.startBridge("--kubeconfig", gate.kubeconfig)
 	edge := f.addEdge()
-	var denying atomic.Bool
-	gate.Webhook(func(r *http.Request, _ string) string {
-		if denying.Load() && writesWork(r) && !writesWorkStatus(r) {
+	var denying, allowingAnnotations atomic.Bool
+	gate.Webhook(func(r *http.Request, body string) string {
+		if denying.Load() && writesWork(r) && !writesWorkStatus(r) && (!allowingAnnotations.Load() || strings.Contains(body, "finalizers")) {
 			return "works are frozen"
 		}
 		return ""
@@ -195,7 +195,10 @@ func TestFinalizerThatAWebhookDeniesIsExplainedAndTriedAgain(t *testing.T) {
 	web.awaitApplied().await("is no longer refused", notRefused)
 
 	denying.Store(true)
-	web.delete().awaitRefusal(v1alpha1.ReasonFinalizerRefused, "refuses to remove")
+	web.delete().awaitRefusal(v1alpha1.ReasonFinalizerRefused, "The delete is not sent")
+	edge.requireNo("delete", isDelete)
+	allowingAnnotations.Store(true)
+	web.awaitRefusal(v1alpha1.ReasonFinalizerRefused, "refuses to remove")
 	denying.Store(false)
 	web.awaitGone()
 }

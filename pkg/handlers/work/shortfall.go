@@ -79,16 +79,16 @@ func (o *Offer) storable(report *Report, refused HubRefusals, now metav1.Time) (
 
 // metadataRefusal returns the condition that says why the finalizer cannot be added or removed, or the delete be recorded.
 func (o *Offer) metadataRefusal(part Part, words string, now metav1.Time) *metav1.Condition {
-	// Each write of the condition brings another attempt, so words that differ every time would make a loop.
-	stored := o.Status.Refusal
-	if stored != nil && stored.Reason == v1alpha1.ReasonFinalizerRefused && now.Sub(stored.LastTransitionTime.Time) < time.Minute {
-		return stored
-	}
 	effect := "The work is not sent, because the hub refuses to add the finalizer " + v1alpha1.WorkFinalizer
 	if part == DeleteRecord {
 		effect = "The delete is not sent, because the hub refuses to add the annotation " + v1alpha1.DeleteSentAnnotation
 	} else if o.Terminating() {
 		effect = "The work has left the edge, but the hub refuses to remove the finalizer " + v1alpha1.WorkFinalizer
+	}
+	// Each write of the condition brings another attempt, so words that differ every time would make a loop.
+	stored := o.Status.Refusal
+	if stored != nil && strings.HasPrefix(stored.Message, effect) && now.Sub(stored.LastTransitionTime.Time) < time.Minute {
+		return stored
 	}
 	refusal := objects.Stamped(v1alpha1.NotDelivered(v1alpha1.ReasonFinalizerRefused, "%s: %.1000s", effect, words), stored, o.Generation, now)
 	if refusal != stored {
