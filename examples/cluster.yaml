@@ -1,5 +1,5 @@
 # A cluster that the bridge serves: it is accepted, and it carries the bridge's source id.
-# `bridge enroll edge-1` creates one like it, and issues the edge's certificate too.
+# `ocm-bridge enroll edge-1` creates one like it, and issues the edge's certificate too.
 apiVersion: cluster.open-cluster-management.io/v1
 kind: ManagedCluster
 metadata:

@@ -15,7 +15,7 @@ func acceptCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:               "accept CLUSTER...",
 		Short:             "Accept clusters that have asked to join",
-		Example:           "  bridge accept edge1 edge2",
+		Example:           "  ocm-bridge accept edge1 edge2",
 		Args:              clusterArgs(1, math.MaxInt),
 		ValidArgsFunction: api.completeClusters,
 		RunE: func(command *cobra.Command, names []string) error {

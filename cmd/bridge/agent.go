@@ -28,7 +28,7 @@ func agentCommand() *cobra.Command {
 		Short: "Join an edge cluster to the hub, and report its health and add-ons",
 		Long: "Join an edge cluster to the hub, send heartbeats, and report the cluster's health, version,\n" +
 			"resources, ClusterClaims and add-on health. Works are applied by OCM's work agent, not by this.",
-		Example: "  bridge agent --cluster-name edge1 --kubeconfig edge1.kubeconfig --broker mqtt://127.0.0.1:1883",
+		Example: "  ocm-bridge agent --cluster-name edge1 --kubeconfig edge1.kubeconfig --broker mqtt://127.0.0.1:1883",
 		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			if config.Cluster == "" {

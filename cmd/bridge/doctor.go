@@ -18,9 +18,9 @@ func doctorCommand() *cobra.Command {
 		Short: "Check the hub and the broker, and say how to fix what is wrong",
 		Long: `Check the hub and the broker, and say how to fix what is wrong.
 
-Give it the flags and the identity of bridge run. It checks the CRDs, permissions,
+Give it the flags and the identity of ocm-bridge run. It checks the CRDs, permissions,
 TLS and packet limits, and sends itself messages that no edge receives.`,
-		Example: `  bridge doctor --broker mqtts://mqtt.example.com:8883 --ca-file pki/bridge/ca.crt \
+		Example: `  ocm-bridge doctor --broker mqtts://mqtt.example.com:8883 --ca-file pki/bridge/ca.crt \
     --cert-file pki/bridge/tls.crt --key-file pki/bridge/tls.key`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {

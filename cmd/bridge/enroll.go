@@ -36,7 +36,7 @@ func (f *pkiFlags) open(create bool) (*pki.CA, error) {
 	}
 	ca, err := open(f.dir)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%w: give --pki DIRECTORY, or make a CA with bridge certs --host BROKER_HOST", err)
+		return nil, fmt.Errorf("%w: give --pki DIRECTORY, or make a CA with ocm-bridge certs --host BROKER_HOST", err)
 	} else if err != nil {
 		return nil, err
 	}
@@ -55,10 +55,10 @@ func certsCommand() *cobra.Command {
 The first run makes a CA, unless the directory holds one of yours. Keys are never
 replaced. Only files change: docs/security.md says how to roll them out.`,
 		Example: `  # The first time, name the broker as the edges will reach it
-  bridge certs --host mqtt.example.com
+  ocm-bridge certs --host mqtt.example.com
 
   # Renew everything
-  bridge certs`,
+  ocm-bridge certs`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			ca, err := authority.open(len(hosts) > 0)
@@ -100,11 +100,11 @@ func enrollCommand() *cobra.Command {
 		Use:   "enroll CLUSTER",
 		Short: "Add an accepted cluster, and write the YAML that connects it",
 		Long: `Add an accepted cluster to the hub, issue its certificate, and write one YAML file
-to apply on the edge. It runs bridge agent and OCM's work agent there.
+to apply on the edge. It runs ocm-bridge agent and OCM's work agent there.
 
 Enrolling again renews the certificate, and keeps the key and the settings not given.
-It does not accept a cluster that was un-accepted or removed: bridge accept does.`,
-		Example: `  bridge enroll edge1 --broker mqtts://mqtt.example.com:8883 --image registry.example.com/ocm-bridge:1
+It does not accept a cluster that was un-accepted or removed: ocm-bridge accept does.`,
+		Example: `  ocm-bridge enroll edge1 --broker mqtts://mqtt.example.com:8883 --image registry.example.com/ocm-bridge:1
   kubectl --context edge1 apply --server-side -f pki/clusters/edge1/edge.yaml`,
 		Args: clusterArgs(1, 1),
 		RunE: func(command *cobra.Command, args []string) error {
@@ -131,7 +131,7 @@ It does not accept a cluster that was un-accepted or removed: bridge accept does
 			}
 			state := "is accepted."
 			if !accepted {
-				state = "is not accepted, and enrolling does not change that. To serve it, run bridge accept " + edge.Name + "."
+				state = "is not accepted, and enrolling does not change that. To serve it, run ocm-bridge accept " + edge.Name + "."
 			}
 			fmt.Fprintf(command.OutOrStdout(), "%s %s\nApply this file on the edge, and keep it secret, since it holds the key:\n  kubectl apply --server-side -f %s\n", edge.Name, state, path)
 			return nil

@@ -15,14 +15,14 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	if err := rootCommand().ExecuteContext(ctx); err != nil {
-		fmt.Fprintln(os.Stderr, "bridge:", err)
+		fmt.Fprintln(os.Stderr, "ocm-bridge:", err)
 		os.Exit(1)
 	}
 }
 
 func rootCommand() *cobra.Command {
 	root := &cobra.Command{
-		Use:           "bridge",
+		Use:           "ocm-bridge",
 		Short:         "Connect an Open Cluster Management hub to edge clusters over MQTT",
 		Version:       buildVersion(),
 		SilenceUsage:  true,

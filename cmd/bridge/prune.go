@@ -24,8 +24,8 @@ func pruneCommand() *cobra.Command {
 
 It first lists these strays and asks, and deletes only those that it listed. If it
 stops waiting it exits with 1, and the request stands: an offline edge finishes later.`,
-		Example: `  bridge status edge1
-  bridge prune edge1`,
+		Example: `  ocm-bridge status edge1
+  ocm-bridge prune edge1`,
 		Args:              clusterArgs(1, 1),
 		ValidArgsFunction: api.completeClusters,
 		RunE: func(command *cobra.Command, args []string) error {

@@ -22,7 +22,7 @@ func releaseCommand() *cobra.Command {
 It un-accepts the cluster and drops the bridge's finalizers, so that deletes on the
 hub finish without the edge. It deletes nothing itself, and first shows its plan.`,
 		Example: `  kubectl delete managedcluster edge1 --wait=false
-  bridge release edge1
+  ocm-bridge release edge1
   kubectl delete namespace edge1`,
 		Args:              clusterArgs(1, 1),
 		ValidArgsFunction: api.completeClusters,

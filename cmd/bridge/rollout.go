@@ -33,7 +33,7 @@ func approveCommand() *cobra.Command {
 The bridge holds an edit that would take a template off more than one cluster and
 over 10% of those that have it. This shows the clusters and asks. The approval is
 good for that one removal only.`,
-		Example:           "  bridge rollout approve bridge-templates/banner",
+		Example:           "  ocm-bridge rollout approve bridge-templates/banner",
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(command *cobra.Command, args []string) error {
 			template, err := templateArg(command, args)

@@ -37,7 +37,7 @@ func (f *runFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&c.ProfileNamespace, "profile-namespace", c.ProfileNamespace, "`namespace` for ClusterProfiles")
 	flags.IntVar(&c.MaxPendingClusters, "max-pending-clusters", c.MaxPendingClusters, "most clusters that may wait for acceptance; 0 refuses all joins")
 	flags.DurationVar(&c.AuditInterval, "audit-interval", c.AuditInterval, "time between checks of what each edge holds")
-	flags.DurationVar(&c.StrayGrace, "stray-grace", c.StrayGrace, "delete a work of ours that only the edge holds after this time (default: keep it until bridge prune)")
+	flags.DurationVar(&c.StrayGrace, "stray-grace", c.StrayGrace, "delete a work of ours that only the edge holds after this time (default: keep it until ocm-bridge prune)")
 	flags.BoolVar(&f.leaderElect, "leader-elect", false, "serve only while holding a Lease; needed with more than one replica")
 	flags.StringVar(&c.LeaderElectionNamespace, "leader-elect-namespace", "", "`namespace` of that Lease (default: the pod's or the context's)")
 }
@@ -91,10 +91,10 @@ func runCommand() *cobra.Command {
 It serves each ManagedCluster that is accepted and has the label
 bridge.open-cluster-management.io/source=<source id>.`,
 		Example: `  # A broker on this machine
-  bridge run --kubeconfig hub.yaml --broker mqtt://127.0.0.1:1883
+  ocm-bridge run --kubeconfig hub.yaml --broker mqtt://127.0.0.1:1883
 
   # Mutual TLS, as one of several replicas
-  bridge run --broker mqtts://broker.example.com:8883 --leader-elect \
+  ocm-bridge run --broker mqtts://broker.example.com:8883 --leader-elect \
     --ca-file ca.crt --cert-file tls.crt --key-file tls.key`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {

@@ -23,13 +23,13 @@ func statusCommand() *cobra.Command {
 		Use:   "status [CLUSTER]",
 		Short: "Show the clusters and rollouts, or why one cluster is behind",
 		Example: `  # Every cluster and template
-  bridge status
+  ocm-bridge status
 
   # Each work of one cluster, and what it waits for
-  bridge status edge1 --watch
+  ocm-bridge status edge1 --watch
 
   # The clusters that are behind
-  bridge status -o json | jq -r '.clusters[] | select(.behind > 0).name'`,
+  ocm-bridge status -o json | jq -r '.clusters[] | select(.behind > 0).name'`,
 		Args:              clusterArgs(0, 1),
 		ValidArgsFunction: api.completeClusters,
 		RunE: func(command *cobra.Command, args []string) error {

@@ -24,10 +24,10 @@ func versionCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:     "version",
 		Short:   "Print the version",
-		Example: "  bridge version",
+		Example: "  ocm-bridge version",
 		Args:    cobra.NoArgs,
 		Run: func(command *cobra.Command, _ []string) {
-			fmt.Fprintln(command.OutOrStdout(), "bridge version", buildVersion())
+			fmt.Fprintln(command.OutOrStdout(), "ocm-bridge version", buildVersion())
 		},
 	}
 }

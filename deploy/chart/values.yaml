@@ -7,7 +7,7 @@ sourceID: hub
 # The chart creates these namespaces if they are missing, and never deletes them.
 templateNamespaces: [bridge-templates]
 profileNamespace: bridge-inventory
-# Further flags of bridge run, such as --log-level=debug.
+# Further flags of ocm-bridge run, such as --log-level=debug.
 extraArgs: []
 
 # One is active, and the others stand by.

@@ -3,12 +3,12 @@ package edge
 
 import _ "embed"
 
-// Template is the YAML that bridge enroll fills in.
+// Template is the YAML that ocm-bridge enroll fills in.
 //
 //go:embed edge.yaml.tmpl
 var Template string
 
-// AppliedWorkCRD is the definition that bridge prepare-edge creates where there is none.
+// AppliedWorkCRD is the definition that ocm-bridge prepare-edge creates where there is none.
 //
 //go:embed appliedmanifestworks.yaml
 var AppliedWorkCRD []byte

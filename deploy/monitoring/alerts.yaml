@@ -42,7 +42,7 @@ groups:
         for: 1m
         labels: {severity: warning}
         annotations:
-          summary: "Removals of a template from a cluster that wait for approval: {{ $value }}. bridge status says why."
+          summary: "Removals of a template from a cluster that wait for approval: {{ $value }}. ocm-bridge status says why."
           runbook_url: docs/operate.md#bridgeremovalheld
       - alert: BridgeEventsRefused
         expr: sum without (kind, direction) (rate(ocm_bridge_events_total{direction="in", outcome!="ok"}[5m])) > 0

@@ -146,6 +146,6 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations:
-              summary: "Removals of a template from a cluster that wait for approval: 40. bridge status says why."
+              summary: "Removals of a template from a cluster that wait for approval: 40. ocm-bridge status says why."
               runbook_url: docs/operate.md#bridgeremovalheld
       - {alertname: BridgeRemovalHeld, eval_time: 4m, exp_alerts: []}

@@ -1,5 +1,5 @@
 // Package clustername keeps a new cluster from taking a namespace that has another use.
-// The bridge asks it about a join, and bridge enroll about its argument.
+// The bridge asks it about a join, and ocm-bridge enroll about its argument.
 package clustername
 
 import (

@@ -1,5 +1,5 @@
 // Package kind is how the bridge declares a kind of hub object. The checks at startup,
-// bridge doctor and the choice of caches to run all follow from these declarations.
+// ocm-bridge doctor and the choice of caches to run all follow from these declarations.
 package kind
 
 import (

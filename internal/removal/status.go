@@ -92,7 +92,7 @@ func (all Ledgers) Problem(template v1alpha1.WorkReference, selector string) *me
 	switch _, approval := all.Held(); {
 	case len(held) > 0:
 		problem.Reason = v1alpha1.ReasonRemovalHeld
-		problem.Message = fmt.Sprintf("%s Undo the edit, or run `bridge rollout approve %s`, or annotate the template with %s=%s",
+		problem.Message = fmt.Sprintf("%s Undo the edit, or run `ocm-bridge rollout approve %s`, or annotate the template with %s=%s",
 			strings.Join(held, " "), template, v1alpha1.ApproveRemovalAnnotation, approval)
 	case len(stalled) > 0:
 		problem.Reason, problem.Message = v1alpha1.ReasonRemovalWaiting, strings.Join(stalled, " ")

@@ -34,7 +34,7 @@ func Example() {
 	}
 	go func() { _ = a.Run(ctx) }()
 
-	acceptOnHub("shop1") // what `bridge accept shop1` does
+	acceptOnHub("shop1") // what `ocm-bridge accept shop1` does
 	waitUntil(func() bool { return a.Accepted() && a.Cluster().Status.Version.Kubernetes != "" })
 	fmt.Println("the hub has", a.Cluster().Status.Version.Kubernetes)
 	// Output: the hub has v1.34.3

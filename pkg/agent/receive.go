@@ -65,7 +65,7 @@ func (a *Agent) takeCluster(cluster *clusterv1.ManagedCluster) {
 		if a.accepted() {
 			a.config.Log.Info("the hub accepts the cluster")
 		} else {
-			a.config.Log.Info("waiting for the hub to accept the cluster", "command", "bridge accept "+a.config.Cluster)
+			a.config.Log.Info("waiting for the hub to accept the cluster", "command", "ocm-bridge accept "+a.config.Cluster)
 		}
 	} else if objects.LeaseDuration(old) != objects.LeaseDuration(cluster) {
 		a.nextBeat = time.Time{}

@@ -82,7 +82,7 @@ func TestBridgeAgentReportsItsClusterAndSendsOnlyChanges(t *testing.T) {
 		return expect(len(sent) == 0, "it sent %v", sent)
 	})
 	if usage, err := a.Usage(); err == nil {
-		t.Logf("bridge agent has %.1f MB of anonymous RSS", float64(usage.AnonRSS)/1e6)
+		t.Logf("ocm-bridge agent has %.1f MB of anonymous RSS", float64(usage.AnonRSS)/1e6)
 	}
 
 	site.hub.Kill()

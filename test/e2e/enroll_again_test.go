@@ -34,7 +34,7 @@ func TestEnrollNeverUndoesAnUnacceptanceOrARemoval(t *testing.T) {
 	enroll(true, "is accepted")
 
 	m.accept(false)
-	enroll(false, "run bridge accept "+m.name)
+	enroll(false, "run ocm-bridge accept "+m.name)
 	must(t, os.RemoveAll(filepath.Join(dir, "clusters", m.name))) // the last step of revoking
 	enroll(false, "is not accepted")
 

@@ -12,7 +12,7 @@ import (
 	"github.com/ocm-mqtt-bridge/bridge/internal/testing/testbed"
 )
 
-// A daemon is a long-running bridge command: `bridge run` or `bridge agent`.
+// A daemon is a long-running bridge command: `ocm-bridge run` or `ocm-bridge agent`.
 type daemon struct {
 	*testbed.Process
 	f    *fleet
@@ -23,12 +23,12 @@ type daemon struct {
 	memoryCap int // bytes, from the next start on; past it the kernel refuses the process more
 }
 
-// runArgs is `bridge run` for this fleet. Of two flags with one name, the later wins.
+// runArgs is `ocm-bridge run` for this fleet. Of two flags with one name, the later wins.
 func (f *fleet) runArgs(flags ...string) []string {
 	return append([]string{"run", "--kubeconfig", f.hub.bridgeKubeconfig, "--broker", f.broker.URL, "--source-id", f.source}, flags...)
 }
 
-// startBridge starts `bridge run` and waits until it is ready.
+// startBridge starts `ocm-bridge run` and waits until it is ready.
 func (f *fleet) startBridge(flags ...string) *daemon {
 	f.t.Helper()
 	d := f.launch(f.runArgs(flags...))

@@ -68,7 +68,7 @@ func (in *installation) helm(flags ...string) {
 	}, flags...)...)
 }
 
-// issueCertificates runs bridge certs, and stores the hub's two Secrets.
+// issueCertificates runs ocm-bridge certs, and stores the hub's two Secrets.
 func (in *installation) issueCertificates(flags ...string) {
 	in.t.Helper()
 	in.succeed(append([]string{"certs", "--pki", in.pki}, flags...)...)
@@ -93,7 +93,7 @@ func (in *installation) clusterDir(name string) string {
 	return filepath.Join(in.pki, "clusters", name)
 }
 
-// An enrolledEdge is a real, empty API server to which the YAML of bridge enroll was applied.
+// An enrolledEdge is a real, empty API server to which the YAML of ocm-bridge enroll was applied.
 // Its work agent is the stock one if the suite has that, and else the simulator on the same config file.
 type enrolledEdge struct {
 	*edge

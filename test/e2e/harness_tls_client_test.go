@@ -23,7 +23,7 @@ type tlsClient struct {
 	topics []string
 }
 
-// credentials are the files in one of the directories that bridge certs writes.
+// credentials are the files in one of the directories that ocm-bridge certs writes.
 func (in *installation) credentials(dir string) broker.Config {
 	file := func(name string) broker.Secret { return broker.Secret{File: filepath.Join(dir, name)} }
 	return broker.Config{CA: file("ca.crt"), Cert: file("tls.crt"), Key: file("tls.key")}

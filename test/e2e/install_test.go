@@ -126,11 +126,11 @@ func TestEnrollRefusesWhatCannotWorkAndLeavesNothingBehind(t *testing.T) {
 		{name, "--broker=", "give --broker"},
 		{name, "--broker=mqtt://mqtt.example.com", "mqtts://HOST:PORT"},
 		{name, "--broker=mqtts://mqtt.example.com:99999", "SCHEME://HOST:PORT"},
-		{name, "--broker=mqtts://unknown.example.com", "bridge certs --host unknown.example.com"},
+		{name, "--broker=mqtts://unknown.example.com", "ocm-bridge certs --host unknown.example.com"},
 		{name, "--work-role=a/b", "--work-role"},
 		{name, "--source-id=A", "--source-id"},
 		{name, "--lifetime=-1h", "--lifetime"},
-		{name, "--pki=" + t.TempDir(), "make a CA with bridge certs"},
+		{name, "--pki=" + t.TempDir(), "make a CA with ocm-bridge certs"},
 	} {
 		f.fail(append(append([]string{"enroll", c.name}, args[2:]...), c.flag), c.want)
 	}

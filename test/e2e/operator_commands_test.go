@@ -20,7 +20,7 @@ import (
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 )
 
-// status runs bridge status for this source, or for one cluster.
+// status runs ocm-bridge status for this source, or for one cluster.
 func (f *fleet) status(cluster ...string) (report operator.Report) {
 	f.t.Helper()
 	must(f.t, json.Unmarshal([]byte(f.operate(append([]string{"status", "-o", "json", "--source-id", f.source}, cluster...)...)), &report))
@@ -30,7 +30,7 @@ func (f *fleet) status(cluster ...string) (report operator.Report) {
 // awaitStatus waits until the table has every text, whatever the spacing.
 func (f *fleet) awaitStatus(cluster []string, wanted ...string) {
 	f.t.Helper()
-	eventually(f.t, "bridge status shows "+strings.Join(wanted, " and "), func() error {
+	eventually(f.t, "ocm-bridge status shows "+strings.Join(wanted, " and "), func() error {
 		out := f.operate(append([]string{"status", "--source-id", f.source}, cluster...)...)
 		missing := func(want string) bool { return !strings.Contains(strings.Join(strings.Fields(out), " "), want) }
 		return expect(!slices.ContainsFunc(wanted, missing), "it shows\n%s", out)
@@ -153,7 +153,7 @@ func TestWorksThatOutlivedTheirClusterCanBeSeenAndReleased(t *testing.T) {
 	e := &edge{f: f, name: f.clusterName()}
 	must(t, f.hub.EnsureNamespace(f.ctx, e.name))
 	w := e.createWork("web", "1", func(w *workv1.ManifestWork) { w.Finalizers = []string{v1alpha1.WorkFinalizer} }).delete()
-	requireText(t, f.operate("status", e.name), "the cluster no longer exists: bridge release "+e.name)
+	requireText(t, f.operate("status", e.name), "the cluster no longer exists: ocm-bridge release "+e.name)
 	f.operate("release", e.name, "--yes")
 	w.awaitGone()
 	f.fail([]string{"release", e.name}, "there is no cluster")

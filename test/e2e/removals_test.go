@@ -88,7 +88,7 @@ func TestAMistypedSelectorRemovesNothingAndUndoingItEndsTheHold(t *testing.T) {
 	approval := web.awaitHold("3 clusters", e.name, `"site=shp"`, "3 of its 3")
 	bridge.awaitLog("a removal is held")
 	if out, _ := f.command("status", "--kubeconfig", f.hub.Kubeconfig); !strings.Contains(out, "The removal from 3 clusters ("+e.name) {
-		t.Errorf("bridge status says:\n%s", out)
+		t.Errorf("ocm-bridge status says:\n%s", out)
 	}
 	if testbed.Real() {
 		eventually(t, "there is an Event", func() error {

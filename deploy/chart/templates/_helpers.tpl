@@ -6,7 +6,7 @@
 {app.kubernetes.io/name: mosquitto, app.kubernetes.io/instance: {{ quote .Release.Name }}}
 {{- end }}
 
-{{/* The flags that bridge run and bridge doctor share, one a line. */}}
+{{/* The flags that ocm-bridge run and ocm-bridge doctor share, one a line. */}}
 {{- define "bridge.flags" -}}
 {{- if not .Values.mosquitto.enabled -}}
 --broker={{ required "set broker.url, since mosquitto.enabled is false" .Values.broker.url }}

@@ -62,7 +62,7 @@ spec:
         - name: certs
           secret: {secretName: {{ quote .Values.mosquitto.secret }}, defaultMode: 0440}
 ---
-# bridge certs puts this name in the broker's certificate.
+# ocm-bridge certs puts this name in the broker's certificate.
 apiVersion: v1
 kind: Service
 metadata:

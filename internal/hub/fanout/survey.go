@@ -108,7 +108,7 @@ func (f *Controller) sortReleased(template *work.Template, released removal.Batc
 				ready = append(ready, name)
 			} else if now.Sub(batch.At) >= stalledAfter {
 				waiting.Insert(name)
-				example = cmp.Or(example, fmt.Sprintf("%s has yet to apply template %s, and `bridge status %[1]s` says why.", name, awaited.Reference()))
+				example = cmp.Or(example, fmt.Sprintf("%s has yet to apply template %s, and `ocm-bridge status %[1]s` says why.", name, awaited.Reference()))
 			}
 		}
 	}
@@ -166,7 +166,7 @@ func (f *Controller) announce(ctx context.Context, template *work.Template, befo
 				APIVersion: kube.Templates.APIVersion(), Kind: kube.Templates.Kind, Namespace: template.Namespace, Name: template.Name, UID: template.UID,
 			},
 			Type: corev1.EventTypeWarning, Reason: v1alpha1.ReasonRemovalHeld,
-			Message: fmt.Sprintf("%s Undo the edit, or run `bridge rollout approve %s`.", why, template.Reference()),
+			Message: fmt.Sprintf("%s Undo the edit, or run `ocm-bridge rollout approve %s`.", why, template.Reference()),
 			Source:  corev1.EventSource{Component: "ocm-mqtt-bridge"}, FirstTimestamp: now, LastTimestamp: now, Count: 1,
 		})
 		if err != nil && !apierrors.IsNotFound(err) && ctx.Err() == nil { // not every hub has Events

@@ -69,7 +69,7 @@ func (g *Governor) write(ctx context.Context, to kube.Target, send func(context.
 	case kube.IsInvalid(err):
 		outcome, err = "invalid", queue.Permanent(err)
 	case apierrors.IsForbidden(err) && !kube.IsDenied(err):
-		err = fmt.Errorf("%w (bridge doctor lists the permissions that are missing)", err)
+		err = fmt.Errorf("%w (ocm-bridge doctor lists the permissions that are missing)", err)
 	}
 	g.metrics.HubWrites.WithLabelValues(to.Resource.Resource, string(to.Verb), outcome).Inc()
 	return err

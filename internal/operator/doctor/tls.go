@@ -64,9 +64,9 @@ func fixFor(err error) string {
 	case errors.As(err, new(x509.UnknownAuthorityError)):
 		return "give --ca-file with the CA that signed the broker's certificate"
 	case errors.As(err, new(x509.HostnameError)):
-		return "use a name that is in the broker's certificate, or add this one with bridge certs --host"
+		return "use a name that is in the broker's certificate, or add this one with ocm-bridge certs --host"
 	case errors.As(err, new(x509.CertificateInvalidError)):
-		return "give the broker a current server certificate from bridge certs"
+		return "give the broker a current server certificate from ocm-bridge certs"
 	case errors.As(err, &network) && network.Op == "dial":
 		return "check the host and port in --broker, and that the broker is running"
 	default:

@@ -108,7 +108,7 @@ func brokerHost(ca *pki.CA, url string) (string, error) {
 	}
 	// A broker that the user runs may have a certificate that we have never seen.
 	if cert, err := ca.Broker().Certificate(); err == nil && cert.VerifyHostname(endpoint.Hostname()) != nil {
-		return "", fmt.Errorf("the broker's certificate is good for %s only: add this name with bridge certs --host %s",
+		return "", fmt.Errorf("the broker's certificate is good for %s only: add this name with ocm-bridge certs --host %s",
 			strings.Join(pki.Hosts(cert), ", "), endpoint.Hostname())
 	}
 	return endpoint.Host, nil

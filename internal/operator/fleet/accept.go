@@ -50,7 +50,7 @@ func errUnlabelled(name string) error {
 }
 
 func errNoCluster(name string) error {
-	return fmt.Errorf("there is no cluster %s: bridge status lists them, and bridge enroll adds one", name)
+	return fmt.Errorf("there is no cluster %s: ocm-bridge status lists them, and ocm-bridge enroll adds one", name)
 }
 
 // checkName also heeds the bridge, which alone knows the namespaces that its flags name.
@@ -102,7 +102,7 @@ func Add(ctx context.Context, client *kube.Client, name, source string, first bo
 		case cluster.source() != source:
 			return fmt.Errorf("the cluster %s belongs to the source %s, not %s: give --source-id %[2]s", name, cluster.source(), source)
 		case cluster.terminating():
-			return fmt.Errorf("the cluster %s is being deleted: bridge status %[1]s says what it waits for", name)
+			return fmt.Errorf("the cluster %s is being deleted: ocm-bridge status %[1]s says what it waits for", name)
 		}
 		if err := checkName(cluster); err != nil {
 			return err

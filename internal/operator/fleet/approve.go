@@ -25,7 +25,7 @@ type HeldRemoval struct {
 func FindHeldRemoval(ctx context.Context, client *kube.Client, template v1alpha1.WorkReference) (*HeldRemoval, error) {
 	data, err := client.Get(ctx, kube.Templates, template.Namespace, template.Name)
 	if apierrors.IsNotFound(err) {
-		return nil, fmt.Errorf("there is no template %s: bridge status lists them", template)
+		return nil, fmt.Errorf("there is no template %s: ocm-bridge status lists them", template)
 	} else if err != nil {
 		return nil, err
 	}
@@ -35,7 +35,7 @@ func FindHeldRemoval(ctx context.Context, client *kube.Client, template v1alpha1
 	}
 	clusters, approval := removal.Read(stored.Status.Conditions).Held()
 	if len(clusters) == 0 {
-		return nil, fmt.Errorf("no removal of %s is held: a hold begins %s after the edit, and bridge status shows it", template, removal.Wait)
+		return nil, fmt.Errorf("no removal of %s is held: a hold begins %s after the edit, and ocm-bridge status shows it", template, removal.Wait)
 	}
 	for i, name := range clusters {
 		clusters[i] = printable(name)

@@ -22,7 +22,7 @@ func (c Counts) cells() string {
 // Table lays the report out as kubectl would.
 func (r Report) Table(now time.Time) []byte {
 	if len(r.Clusters)+len(r.Templates) == 0 {
-		return []byte("No clusters found. Add one with bridge enroll.\n")
+		return []byte("No clusters found. Add one with ocm-bridge enroll.\n")
 	}
 	var out bytes.Buffer
 	table := tabwriter.NewWriter(&out, 0, 0, 3, ' ', 0)
@@ -57,7 +57,7 @@ func (r Report) Table(now time.Time) []byte {
 		for _, stray := range r.Strays {
 			fmt.Fprintf(table, "%s\t%s\n", cmp.Or(stray.Name, "-"), stray.UID)
 		}
-		fmt.Fprintf(table, "The edge has these works and the hub does not. Create them on the hub again, or delete them with bridge prune %s.\n", r.Clusters[0].Name)
+		fmt.Fprintf(table, "The edge has these works and the hub does not. Create them on the hub again, or delete them with ocm-bridge prune %s.\n", r.Clusters[0].Name)
 	}
 	_ = table.Flush() // a buffer takes everything
 	return out.Bytes()

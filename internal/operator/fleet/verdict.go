@@ -104,11 +104,11 @@ func obstacle(cluster *object) string {
 func unserved(cluster *object) string {
 	switch {
 	case cluster.UID == "":
-		return "the cluster no longer exists: bridge release " + cluster.Name
+		return "the cluster no longer exists: ocm-bridge release " + cluster.Name
 	case cluster.unlabelled():
-		return "no bridge serves the cluster, which lacks the label " + v1alpha1.SourceLabel + ": label it, or drop the bridge's finalizers with bridge release " + cluster.Name
+		return "no bridge serves the cluster, which lacks the label " + v1alpha1.SourceLabel + ": label it, or drop the bridge's finalizers with ocm-bridge release " + cluster.Name
 	case !cluster.Spec.HubAcceptsClient:
-		return "the cluster is not accepted: bridge accept " + cluster.Name
+		return "the cluster is not accepted: ocm-bridge accept " + cluster.Name
 	}
 	return ""
 }
