@@ -18,9 +18,9 @@ func doctorCommand() *cobra.Command {
 		Short: "Check the hub and the broker, and say how to fix what is wrong",
 		Long: `Check the hub and the broker, and say how to fix what is wrong.
 
-Give it the flags and the identity of bridge run. It checks the CRDs, permissions,
+Give it the flags and the identity of ocm-bridge run. It checks the CRDs, permissions,
 TLS and packet limits, and sends itself messages that no edge receives.`,
-		Example: `  bridge doctor --broker mqtts://mqtt.example.com:8883 --ca-file pki/bridge/ca.crt \
+		Example: `  ocm-bridge doctor --broker mqtts://mqtt.example.com:8883 --ca-file pki/bridge/ca.crt \
     --cert-file pki/bridge/tls.crt --key-file pki/bridge/tls.key`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
@@ -33,7 +33,7 @@ TLS and packet limits, and sends itself messages that no edge receives.`,
 				return err
 			}
 			report := doctor.Report{Out: command.OutOrStdout()}
-			report.Hub(command.Context(), client, engine.Needs(config))
+			report.Hub(command.Context(), client, engine.Kinds(config))
 			report.Broker(command.Context(), config.Broker, config.Topics, wire.RegistrationTopics(config.Source))
 			if report.Failures > 0 {
 				return fmt.Errorf("%d of the checks failed", report.Failures)

@@ -11,8 +11,8 @@ import (
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/clustername"
 	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
+	"github.com/ocm-mqtt-bridge/bridge/internal/objects"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
-	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
 
@@ -50,15 +50,15 @@ func errUnlabelled(name string) error {
 }
 
 func errNoCluster(name string) error {
-	return fmt.Errorf("there is no cluster %s: bridge status lists them, and bridge enroll adds one", name)
+	return fmt.Errorf("there is no cluster %s: ocm-bridge status lists them, and ocm-bridge enroll adds one", name)
 }
 
 // checkName also heeds the bridge, which alone knows the namespaces that its flags name.
 func checkName(cluster *object) error {
-	if allowed := cluster.condition(handlers.ConditionNameAllowed); allowed.Status == metav1.ConditionFalse {
+	if allowed := cluster.condition(objects.ConditionNameAllowed); allowed.Status == metav1.ConditionFalse {
 		return errors.New(printable(allowed.Message))
 	}
-	return handlers.CheckClusterName(cluster.Name)
+	return objects.CheckClusterName(cluster.Name)
 }
 
 func setAccepted(ctx context.Context, client *kube.Client, cluster *object, accepted bool) error {
@@ -102,7 +102,7 @@ func Add(ctx context.Context, client *kube.Client, name, source string, first bo
 		case cluster.source() != source:
 			return fmt.Errorf("the cluster %s belongs to the source %s, not %s: give --source-id %[2]s", name, cluster.source(), source)
 		case cluster.terminating():
-			return fmt.Errorf("the cluster %s is being deleted: bridge status %[1]s says what it waits for", name)
+			return fmt.Errorf("the cluster %s is being deleted: ocm-bridge status %[1]s says what it waits for", name)
 		}
 		if err := checkName(cluster); err != nil {
 			return err
@@ -115,7 +115,7 @@ func Add(ctx context.Context, client *kube.Client, name, source string, first bo
 }
 
 func create(ctx context.Context, client *kube.Client, name, source string, accepted bool) error {
-	if err := handlers.CheckClusterName(name); err != nil {
+	if err := objects.CheckClusterName(name); err != nil {
 		return err
 	}
 	var namespace *metav1.PartialObjectMetadata
