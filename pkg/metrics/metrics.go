@@ -51,7 +51,7 @@ func New(registry prometheus.Registerer) *Metrics {
 	}
 	return &Metrics{
 		Events:          counter("events_total", "Events received and sent. A refused event has its reason as the outcome.", "kind", "direction", "outcome"),
-		WorkMessages:    counter("work_messages_total", "Messages about works sent to edges: spec, delete, status_request or link_check.", "type"),
+		WorkMessages:    counter("work_messages_total", "Messages about works sent to edges: spec, delete, status_request, link_check or settled.", "type"),
 		DeliverySteps:   counter("delivery_steps_total", "Steps that the delivery state machine has taken, and why.", "step", "reason"),
 		HubWrites:       counter("hub_writes_total", "Write requests to the hub's API.", "resource", "verb", "outcome"),
 		Retries:         counter("queue_retries_total", "Attempts that failed and were queued again.", "queue"),

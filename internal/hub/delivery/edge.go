@@ -80,6 +80,8 @@ type Edge struct {
 	inventory   *inventory // the newest spec resync request that is not handled yet
 	inventoryAt time.Time  // when the next one may be
 
+	settling settling
+
 	audit
 	liveness
 }

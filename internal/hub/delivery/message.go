@@ -16,6 +16,7 @@ const (
 	Delete        MessageType = "delete"
 	StatusRequest MessageType = "status_request"
 	LinkCheck     MessageType = "link_check"
+	Settled       MessageType = "settled"
 	// record is for the hub, and is never published.
 	record MessageType = "record"
 )
@@ -23,7 +24,7 @@ const (
 // A Message is something to tell an edge.
 type Message struct {
 	Type   MessageType
-	Offer  *work.Offer // nil for a StatusRequest
+	Offer  *work.Offer // nil for a StatusRequest and for Settled
 	Reason Reason
 	// Undoes says that it replaces something unexpected, so all that may own its name must be read from the hub.
 	Undoes bool
@@ -32,6 +33,7 @@ type Message struct {
 	action  wire.Action
 	reset   reset
 	cluster string
+	token   string
 	hashes  []wire.ResourceHash
 }
 

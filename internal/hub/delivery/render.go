@@ -43,6 +43,8 @@ func (m Message) events(maxPacketSize int) ([]*wire.Event, error) {
 	switch m.Type {
 	case StatusRequest:
 		return statusRequests(m.cluster, m.hashes, maxPacketSize), nil
+	case Settled:
+		return []*wire.Event{{Kind: wire.Works, Action: wire.SpecSettled, Cluster: m.cluster, ResourceID: m.token}}, nil
 	case Delete, LinkCheck:
 		return []*wire.Event{m.Offer.DeleteEvent()}, nil
 	}

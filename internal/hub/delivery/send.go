@@ -30,7 +30,7 @@ func (e *Edge) wakeAt() time.Time {
 	if e.inventory != nil {
 		wake = earlier(wake, e.inventoryAt)
 	}
-	return earlier(wake, e.recheckAt)
+	return earlier(earlier(wake, e.recheckAt), e.settling.lookAt)
 }
 
 func (e *Edge) plan(now time.Time) {
@@ -48,6 +48,9 @@ func (e *Edge) plan(now time.Time) {
 	}
 	if reached(e.recheckAt, now) {
 		e.recheck()
+	}
+	if reached(e.settling.lookAt, now) {
+		e.answerSettleRequest(now)
 	}
 	// One action at a time, so that each is decided on the newest state.
 	for len(e.ready) > 0 && len(e.outbox) == 0 && e.inFlight < window && !e.surveyWanted && e.inventory == nil {

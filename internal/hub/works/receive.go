@@ -1,6 +1,7 @@
 package works
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/queue"
@@ -56,5 +57,17 @@ func (s *Service) onSpecResync(event *wire.Event) error {
 		return wire.ErrNotServed
 	}
 	s.update(c, func(now time.Time) { c.edge.Inventory(request.Versions, now) })
+	return nil
+}
+
+func (s *Service) onSettleRequest(event *wire.Event) error {
+	c := s.cluster(event.Cluster)
+	if c == nil {
+		return wire.ErrNotServed
+	}
+	if token := event.ResourceID; token == "" || len(token) > 64 || !wire.SafeText(token) {
+		return fmt.Errorf("%w: the token %.80q is not 1 to 64 bytes of text", wire.ErrMalformed, token)
+	}
+	s.update(c, func(now time.Time) { c.edge.SettleRequest(event.ResourceID, now) })
 	return nil
 }

@@ -89,6 +89,7 @@ func New(config Config) *Service {
 			{Kind: wire.Works, Action: wire.StatusUpdate}:         s.onStatus,
 			{Kind: wire.Works, Action: wire.StatusResyncResponse}: s.onStatus,
 			{Kind: wire.Works, Action: wire.SpecResyncRequest}:    s.onSpecResync,
+			{Kind: wire.Works, Action: wire.SpecSettleRequest}:    s.onSettleRequest,
 		},
 		Known:  func(name string) bool { return s.cluster(name) != nil },
 		OnUp:   s.onUp,
