@@ -1,17 +1,22 @@
 package main
 
 import (
+	"context"
 	"errors"
+	"fmt"
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/edge/report"
+	"github.com/ocm-mqtt-bridge/bridge/internal/edge/works"
 	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
 	"github.com/ocm-mqtt-bridge/bridge/internal/objects"
 	"github.com/ocm-mqtt-bridge/bridge/internal/probe"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/agent"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
 
 func agentCommand() *cobra.Command {
@@ -22,17 +27,24 @@ func agentCommand() *cobra.Command {
 		config agent.Config
 		urls   []string
 		listen string
+
+		applyWorks bool
+		applier    works.Config
 	)
 	command := &cobra.Command{
 		Use:   "agent",
-		Short: "Join an edge cluster to the hub, and report its health and add-ons",
+		Short: "Join an edge cluster to the hub, report its health and add-ons, and apply its works",
 		Long: "Join an edge cluster to the hub, send heartbeats, and report the cluster's health, version,\n" +
-			"resources, ClusterClaims and add-on health. Works are applied by OCM's work agent, not by this.",
-		Example: "  ocm-bridge agent --cluster-name edge1 --kubeconfig edge1.kubeconfig --broker mqtt://127.0.0.1:1883",
+			"resources, ClusterClaims and add-on health.\n\n" +
+			"With --apply-works it also applies the cluster's works. Without it, run OCM's work agent beside it.",
+		Example: "  ocm-bridge agent --apply-works --cluster-name edge1 --kubeconfig edge1.kubeconfig --broker mqtt://127.0.0.1:1883",
 		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			if config.Cluster == "" {
 				return errors.New("--cluster-name is required: it is the cluster's name on the hub")
+			}
+			if err := checkApplierFlags(command, applyWorks, applier); err != nil {
+				return err
 			}
 			settings, err := mqtt.settings()
 			if err != nil {
@@ -53,16 +65,32 @@ func agentCommand() *cobra.Command {
 			if reporter.Client, err = kube.NewClient(restConfig, config.Log); err != nil {
 				return err
 			}
-			ready := func() (bool, string) {
-				if !reporter.Agent.Connected() {
-					return false, "waiting for the broker"
+			parts := []interface {
+				Run(context.Context) error
+				Connected() bool
+			}{reporter}
+			if applyWorks {
+				applier.Cluster, applier.Broker, applier.Topics = config.Cluster, config.Broker, settings.topics
+				applier.Client, applier.Log = reporter.Client, config.Log
+				parts = append(parts, works.New(applier))
+				collectGarbageSooner()
+			}
+			err = probe.Listen(command.Context(), listen, promhttp.Handler(), func() (bool, string) {
+				for _, part := range parts {
+					if !part.Connected() {
+						return false, "waiting for the broker or the API server"
+					}
 				}
 				return true, "ok"
-			}
-			if err := probe.Listen(command.Context(), listen, promhttp.Handler(), ready); err != nil {
+			})
+			if err != nil {
 				return err
 			}
-			return reporter.Run(command.Context())
+			running, ctx := errgroup.WithContext(command.Context())
+			for _, part := range parts {
+				running.Go(func() error { return part.Run(ctx) })
+			}
+			return running.Wait()
 		},
 	}
 	flags := command.Flags()
@@ -70,8 +98,26 @@ func agentCommand() *cobra.Command {
 	flags.StringToStringVar(&config.Annotations, "annotation", nil, "`key=value` to set on the ManagedCluster; the key starts with "+objects.AgentAnnotationPrefix)
 	flags.StringArrayVar(&urls, "api-server-url", nil, "https `URL` of this cluster's API server, for the ManagedCluster's client configs (repeatable)")
 	flags.StringVar(&listen, "listen", "127.0.0.1:8081", "`address` of /healthz, /readyz and /metrics")
+	flags.BoolVar(&applyWorks, "apply-works", false, "apply the cluster's works, in place of OCM's work agent")
+	flags.StringVar(&applier.Namespace, "namespace", works.DefaultNamespace, "`namespace` in which --apply-works keeps the works, as Secrets")
+	flags.StringVar(&applier.AgentID, "agent-id", works.DefaultAgentID, "`id` on the AppliedManifestWorks of --apply-works; to take over from OCM's agent, give the one that it had")
 	api.register(flags)
 	mqtt.register(flags)
 	logs.register(flags)
 	return command
+}
+
+func checkApplierFlags(command *cobra.Command, applyWorks bool, applier works.Config) error {
+	for _, name := range []string{"namespace", "agent-id"} {
+		if command.Flags().Changed(name) && !applyWorks {
+			return fmt.Errorf("--%s has no effect without --apply-works", name)
+		}
+	}
+	if err := wire.CheckName(applier.Namespace); err != nil {
+		return fmt.Errorf("--namespace: %w", err)
+	}
+	if applier.AgentID == "" {
+		return errors.New("--agent-id must not be empty")
+	}
+	return nil
 }

@@ -103,10 +103,7 @@ bridge.open-cluster-management.io/source=<source id>.`,
 				return err
 			}
 			config.Log = logs.logger()
-			// The heap is mostly caches that stay, and Go's default would keep as much again in garbage.
-			if os.Getenv("GOGC") == "" {
-				debug.SetGCPercent(50)
-			}
+			collectGarbageSooner()
 			if pprofListen != "" {
 				if err := servePprof(command.Context(), pprofListen); err != nil {
 					return fmt.Errorf("--pprof-listen: %w", err)
@@ -119,6 +116,13 @@ bridge.open-cluster-management.io/source=<source id>.`,
 	logs.register(command.Flags())
 	command.Flags().StringVar(&pprofListen, "pprof-listen", "", "`address` for Go's /debug/pprof; off by default")
 	return command
+}
+
+// collectGarbageSooner suits a heap that is mostly caches which stay. Go's default would keep as much again in garbage.
+func collectGarbageSooner() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(50)
+	}
 }
 
 func servePprof(ctx context.Context, address string) error {

@@ -55,6 +55,9 @@ func (r *Reporter) Run(ctx context.Context) error {
 	return r.Agent.Run(ctx)
 }
 
+// Connected reports whether the agent has its connection to the broker.
+func (r *Reporter) Connected() bool { return r.Agent.Connected() }
+
 func (r *Reporter) checkCluster(lifetime context.Context) {
 	ctx, cancel := context.WithTimeout(lifetime, checkTimeout)
 	defer cancel()
