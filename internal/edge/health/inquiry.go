@@ -14,7 +14,11 @@ import (
 	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
 )
 
-const revisionAnnotation = "deployment.kubernetes.io/revision"
+const (
+	revisionAnnotation = "deployment.kubernetes.io/revision"
+	// mountInterval is how often a waiting pod's mounts are looked up. The pod does not change when one of two missing ones arrives.
+	mountInterval = time.Minute
+)
 
 // An inquiry looks among a workload's pods for why it is not ready.
 type inquiry struct {
@@ -23,7 +27,7 @@ type inquiry struct {
 	alarm    *time.Timer // wakes the follower when time alone changes the answer
 	alarmAt  time.Time
 	last     string // the cause that was last given
-	// answers are those of the API server that the last search used, and earlier those of the one before. So a lasting fault costs no requests.
+	// answers are those of the API server that the last search used, and earlier those of the one before.
 	answers, earlier map[question]bool
 }
 
@@ -41,12 +45,12 @@ func (q *inquiry) cause(ctx context.Context, object *unstructured.Unstructured, 
 	if q.workload.kind == kindPod {
 		var fields podFields
 		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &fields); err == nil {
-			causes = append(causes, q.describe(ctx, fields.fault(), string(object.GetUID())))
+			causes = append(causes, q.describe(ctx, fields.fault()))
 		}
 	} else {
 		for _, p := range cache.In(q.workload.namespace) {
 			if slices.Contains(p.workloads(), q.workload) && !p.over() && q.isCurrent(ctx, p.trouble, object) {
-				causes = append(causes, q.describe(ctx, &p.fault, string(p.uid)))
+				causes = append(causes, q.describe(ctx, &p.fault))
 			}
 		}
 	}
@@ -60,7 +64,7 @@ func (q *inquiry) cause(ctx context.Context, object *unstructured.Unstructured, 
 
 func (f *fault) over() bool { return !f.until.IsZero() && !time.Now().Before(f.until) }
 
-func (q *inquiry) describe(ctx context.Context, f *fault, podUID string) string {
+func (q *inquiry) describe(ctx context.Context, f *fault) string {
 	switch {
 	case f == nil || f.over() || f.crash && q.workload.kind == kindJob: // a Job's backoffLimit says when it has failed
 		return ""
@@ -70,8 +74,10 @@ func (q *inquiry) describe(ctx context.Context, f *fault, podUID string) string 
 	case !f.until.IsZero():
 		q.wakeAt(f.until)
 	}
+	period := time.Now().Truncate(mountInterval)
 	for _, m := range f.mounts {
-		if q.ask(ctx, question{m.resource, m.name, podUID}, func(found *metav1.ObjectMeta) bool { return found == nil }) {
+		if q.ask(ctx, question{m.resource, m.name, period.String()}, func(found *metav1.ObjectMeta) bool { return found == nil }) {
+			q.wakeAt(period.Add(mountInterval))
 			return fmt.Sprintf("%s %q, which a pod mounts, does not exist", m.resource.Kind, m.name)
 		}
 	}
