@@ -61,13 +61,15 @@ func (a *Agent) receiveWork(event *wire.Event) error {
 		UID: types.UID(event.ResourceID), Version: version, Source: event.Source, DeletedAt: event.DeletedAt,
 		Labels: metadata.Labels, ClusterUID: metadata.Annotations[v1alpha1.ClusterUIDAnnotation],
 	}
-	if delivery.DeletedAt.IsZero() {
-		// A spec that is wrong must not replace one that is right, or its resources would be pruned.
-		if delivery.Spec = bytes.TrimSpace(event.Payload); len(delivery.Spec) == 0 {
-			return fmt.Errorf("%w: work %.200q has no spec", wire.ErrMalformed, metadata.Name)
-		} else if _, err := apply.Parse(metadata.Name, delivery); err != nil {
-			return fmt.Errorf("work %.200q: %w", metadata.Name, err)
-		}
+	// A spec that is wrong must not replace one that is right, or its resources would be pruned.
+	delivery.Spec = bytes.TrimSpace(event.Payload)
+	if _, err = apply.Parse(metadata.Name, delivery); err == nil && len(delivery.Spec) == 0 {
+		err = fmt.Errorf("%w: it has no spec", wire.ErrMalformed)
+	}
+	if err != nil && delivery.DeletedAt.IsZero() {
+		return fmt.Errorf("work %.200q: %w", metadata.Name, err)
+	} else if err != nil {
+		delivery.Spec = nil // a delete needs none
 	}
 
 	a.mu.Lock()
@@ -116,6 +118,9 @@ func (a *Agent) accept(w *work, sent *store.Delivery) *store.Delivery {
 	case deletes:
 		deleted := *held
 		deleted.UID, deleted.Version, deleted.DeletedAt = sent.UID, sent.Version, sent.DeletedAt
+		if sent.Spec != nil {
+			deleted.Spec = sent.Spec
+		}
 		return &deleted
 	case held.UID == sent.UID && sent.Version < held.Version && sent.Version != 0: // with 0, a restored hub starts again
 		return nil

@@ -62,11 +62,15 @@ func (a *Agent) reconcile(ctx context.Context, name string) error {
 		return a.fail(w, err)
 	}
 
+	wasComplete := w.complete()
 	a.applyManifests(ctx, w, owner)
 	a.releaseLeftovers(ctx, w, owner)
 	// The hub must not hear that something has completed before we are sure to remember it.
 	if err := a.save(ctx, w); err != nil {
 		return err
+	}
+	if w.complete() && !wasComplete {
+		a.config.Log.Info("a work has completed, and is not applied again", "work", name)
 	}
 	if !w.settling() {
 		a.setStatus(w, latest, w.status(), owedChange)
