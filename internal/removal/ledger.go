@@ -31,6 +31,8 @@ type Ledger struct {
 	Stalled string `json:"stalled,omitempty"`
 	// Removed have lost the template within the Window.
 	Removed Batches `json:"removed,omitempty"`
+	// Expired have had the template until its time to live ended. Next leaves them as they are.
+	Expired Expiries `json:"expired,omitempty"`
 }
 
 // A Hold is a removal that is too large to go ahead unasked.
@@ -55,6 +57,7 @@ func (l Ledger) Next(facts Facts, now time.Time) Ledger {
 		Pending:  l.Pending.only(facts.Leaving),
 		Released: l.Released.only(facts.Leaving),
 		Removed:  l.Removed.after(now.Add(-Window)).with(now, l.Released.Clusters().Difference(facts.Having)),
+		Expired:  l.Expired,
 	}
 	// Neither time nor a partial undo ends a hold: the rest of the undo may be on its way.
 	if len(next.Pending) > 0 {

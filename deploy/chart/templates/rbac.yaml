@@ -33,7 +33,7 @@ rules:
     verbs: [create]
   - apiGroups: [work.open-cluster-management.io]
     resources: [manifestworks]
-    verbs: [get, list, watch, patch]
+    verbs: [get, list, watch, patch, delete] # delete is for ttlSecondsAfterFinished
   - apiGroups: [work.open-cluster-management.io]
     resources: [referenceworks]
     verbs: [get, list, watch, create, patch, delete]

@@ -1,5 +1,5 @@
 // Package engine is the daemon: it checks the hub, warms the caches, and runs
-// the work, fan-out and registration services for as long as it leads.
+// the work, fan-out, expiry and registration services for as long as it leads.
 package engine
 
 import (
@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/rest"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 
+	"github.com/ocm-mqtt-bridge/bridge/internal/hub/expiry"
 	"github.com/ocm-mqtt-bridge/bridge/internal/hub/fanout"
 	"github.com/ocm-mqtt-bridge/bridge/internal/hub/registration"
 	"github.com/ocm-mqtt-bridge/bridge/internal/hub/works"
@@ -72,6 +73,7 @@ type engine struct {
 	works        *works.Service
 	registration *registration.Service
 	fanout       *fanout.Controller
+	expiry       *expiry.Controller
 
 	warm     atomic.Bool
 	admitted atomic.Bool // by the broker, which a replica proves before it stands by
@@ -132,6 +134,7 @@ func (e *engine) warmUp(ctx context.Context) error {
 	}
 	caches := works.NewCaches(e.client, clusters, e.Source, e.TemplateNamespaces)
 	e.fanout = &fanout.Controller{Source: e.Source, Clusters: clusters, Caches: caches, Metrics: e.metrics, Log: e.Log}
+	e.expiry = &expiry.Controller{Source: e.Source, Clusters: clusters, Caches: caches, LetGo: e.fanout.LetGo, Metrics: e.metrics, Log: e.Log}
 	var needed []kube.Runner
 	for _, declared := range workKinds(e.TemplateNamespaces) {
 		if hub.On(declared.Resource) {
@@ -178,7 +181,9 @@ func (e *engine) lead(shutdown, term context.Context) error {
 	services, serving := errgroup.WithContext(serving)
 	services.Go(func() error { return e.registration.Serve(serving) })
 	services.Go(func() error { return e.works.Serve(serving) })
+	e.fanout.Start()
 	services.Go(func() error { return e.fanout.Serve(serving) })
+	services.Go(func() error { return e.expiry.Serve(serving) })
 	select {
 	case <-serving.Done():
 	case <-shutdown.Done():

@@ -41,7 +41,7 @@ func workKinds(templateNamespaces []string) []workKind {
 	}
 	return []workKind{{
 		Kind: kind.Kind{Resource: kube.Works, Need: kind.Required, Rights: []kube.Access{
-			{Verbs: []string{"get", "list", "watch", "patch"}},
+			{Verbs: []string{"get", "list", "watch", "patch", "delete"}},
 			{Subresource: "status", Verbs: []string{"update", "patch"}},
 		}},
 		caches: func(c *works.Caches) []kube.Runner { return []kube.Runner{c.Works} },

@@ -45,7 +45,11 @@ func (f *Controller) wanted(cluster *clusterv1.ManagedCluster) []*work.Template 
 	if !handlers.Served(cluster, f.Source) {
 		return nil
 	}
-	return slices.DeleteFunc(f.allTemplates(), func(template *work.Template) bool { return !template.WantsReference(cluster) })
+	return slices.DeleteFunc(f.allTemplates(), func(template *work.Template) bool { return !f.wants(template, cluster) })
+}
+
+func (f *Controller) wants(template *work.Template, cluster *clusterv1.ManagedCluster) bool {
+	return template.WantsReference(cluster) && !f.ledgers.expired(template.Reference()).Has(cluster.Name)
 }
 
 // protectCluster keeps a deleted cluster served until its edge has confirmed every delete.
@@ -97,7 +101,7 @@ func (f *Controller) createIfWanted(ctx context.Context, name string, target v1a
 	}
 	err := f.Caches.References.Apply(ctx, name, target.Name, func(ref *work.Work) *kube.Write[*work.Work] {
 		cluster, template := f.Clusters.Get("", name), f.template(target)
-		if ref != nil || template == nil || !handlers.Served(cluster, f.Source) || !template.WantsReference(cluster) {
+		if ref != nil || template == nil || !handlers.Served(cluster, f.Source) || !f.wants(template, cluster) {
 			return nil
 		}
 		return &kube.Write[*work.Work]{Verb: kube.Create, Body: template.NewReference(name)}

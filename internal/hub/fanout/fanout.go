@@ -41,8 +41,8 @@ type Controller struct {
 	ledgers   ledgers
 }
 
-// Serve works until ctx ends. The caches must have synced.
-func (f *Controller) Serve(ctx context.Context) error {
+// Start must come before LetGo and Serve. The caches must have synced.
+func (f *Controller) Start() {
 	f.clusters = queue.NewMeasured[string]("fanout_clusters", f.Metrics, f.Log)
 	f.templates = queue.NewMeasured[v1alpha1.WorkReference]("fanout_templates", f.Metrics, f.Log)
 	f.surveys = queue.NewMeasured[v1alpha1.WorkReference]("fanout_removals", f.Metrics, f.Log)
@@ -52,7 +52,10 @@ func (f *Controller) Serve(ctx context.Context) error {
 	f.Caches.References.OnChange(f.onWork)
 	f.Caches.Works.OnChange(f.onWork)
 	f.Clusters.OnChange(f.onCluster)
+}
 
+// Serve works until ctx ends.
+func (f *Controller) Serve(ctx context.Context) error {
 	var workers sync.WaitGroup
 	workers.Go(func() { f.clusters.Run(ctx, writes.PerLane, f.syncCluster) })
 	workers.Go(func() { f.templates.Run(ctx, 2, f.protectTemplate) })
@@ -63,7 +66,11 @@ func (f *Controller) Serve(ctx context.Context) error {
 
 func (f *Controller) onTemplate(change kube.Change[*work.Template]) {
 	template := change.Object().Reference()
+	expired := f.ledgers.expired(template)
 	f.ledgers.note(template, change.New, f.Source, f.Metrics.RemovalsHeld)
+	for cluster := range expired.Difference(f.ledgers.expired(template)) {
+		f.clusters.Add(cluster)
+	}
 	f.templates.Add(template)
 	f.surveys.AddAfter(template, surveyDelay)
 	if now := change.New; now != nil && now.Selector != nil && !change.Old.SelectsLike(now) {
@@ -101,6 +108,13 @@ func (f *Controller) onCluster(change kube.Change[*clusterv1.ManagedCluster]) {
 	f.clusters.Add(name)
 	for _, ref := range f.Caches.References.In(name) {
 		f.surveys.AddAfter(*ref.Template, surveyDelay)
+	}
+	if change.New == nil {
+		for _, template := range f.allTemplates() {
+			if f.ledgers.expired(template.Reference()).Has(name) {
+				f.surveys.Add(template.Reference())
+			}
+		}
 	}
 }
 

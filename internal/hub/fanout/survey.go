@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -31,11 +30,18 @@ const stalledAfter = 3 * removal.Wait
 // ledgers are this source's, as the hub last stored them. Nothing is removed on a decision that a restart would forget.
 type ledgers struct{ byTemplate sync.Map }
 
-func (l *ledgers) of(template v1alpha1.WorkReference) removal.Ledger {
-	stored, _ := l.byTemplate.Load(template)
-	ledger, _ := stored.(removal.Ledger)
-	return ledger
+type noted struct {
+	ledger  removal.Ledger
+	expired sets.Set[string] // by the ledgers of all sources
 }
+
+func (l *ledgers) noted(template v1alpha1.WorkReference) noted {
+	stored, _ := l.byTemplate.Load(template)
+	found, _ := stored.(noted)
+	return found
+}
+
+func (l *ledgers) of(template v1alpha1.WorkReference) removal.Ledger { return l.noted(template).ledger }
 
 // note takes the ledger of a template, which is nil if it is gone.
 func (l *ledgers) note(name v1alpha1.WorkReference, template *work.Template, source string, gauge prometheus.Gauge) {
@@ -43,7 +49,8 @@ func (l *ledgers) note(name v1alpha1.WorkReference, template *work.Template, sou
 	if template == nil {
 		l.byTemplate.Delete(name)
 	} else {
-		l.byTemplate.Store(name, removal.Read(template.Conditions)[source])
+		all := removal.Read(template.Conditions)
+		l.byTemplate.Store(name, noted{all[source], all.Expired(template.Has)})
 	}
 	gauge.Add(float64(len(l.of(name).Held()) - len(before)))
 }
@@ -56,10 +63,15 @@ func (f *Controller) survey(ctx context.Context, key v1alpha1.WorkReference) err
 	err := f.applyTemplate(ctx, key, func(current *work.Template) *kube.Write[*work.Template] {
 		all, now := removal.Read(current.Conditions), time.Now()
 		// Nobody else would clear the hold of a source that has been retired.
-		maps.DeleteFunc(all, func(source string, _ removal.Ledger) bool { return !f.hasClusters(source) })
+		for source, ledger := range all {
+			if !f.hasClusters(source) {
+				all[source] = removal.Ledger{Expired: ledger.Expired.Binding(current.Has).With(nil, nil, f.exists)}
+			}
+		}
 		template, before = current, all[f.Source]
 		after = before.Next(f.facts(template), now)
 		ready, after.Stalled = f.sortReleased(template, after.Released, now)
+		after.Expired = f.expiries(template, before.Expired, now)
 		all[f.Source] = after
 		return f.report(template, all)
 	})
@@ -75,6 +87,8 @@ func (f *Controller) survey(ctx context.Context, key v1alpha1.WorkReference) err
 	}
 	return nil
 }
+
+func (f *Controller) exists(cluster string) bool { return f.Clusters.Get("", cluster) != nil }
 
 func (f *Controller) hasClusters(source string) bool {
 	return slices.ContainsFunc(f.Clusters.All(), func(cluster *clusterv1.ManagedCluster) bool { return handlers.Ours(cluster, source) })

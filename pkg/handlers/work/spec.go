@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"runtime"
 	"sync"
+	"time"
 	"weak"
 
 	"github.com/go-json-experiment/json"
@@ -15,6 +16,9 @@ import (
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
 
+// maxTTLSeconds is 200 years. A Duration overflows at 292.
+const maxTTLSeconds = 200 * 365 * 24 * 60 * 60
+
 // A Spec is a ManifestWorkSpec, checked and ready to send.
 type Spec struct {
 	Payload []byte
@@ -23,7 +27,8 @@ type Spec struct {
 	// Refusal is set if the stock agent would drop the spec without a word.
 	Refusal *metav1.Condition
 
-	completes bool // it has a rule for the Complete condition
+	completes bool           // it has a rule for the Complete condition
+	ttl       *time.Duration // ttlSecondsAfterFinished
 	digest    [sha256.Size]byte
 }
 
@@ -67,6 +72,12 @@ func newSpec(data []byte) *Spec {
 		completes: hasCompleteRule(bundle),
 		Orphans: option.PropagationPolicy == workv1.DeletePropagationPolicyTypeOrphan ||
 			option.PropagationPolicy == workv1.DeletePropagationPolicyTypeSelectivelyOrphan,
+	}
+	if seconds := option.TTLSecondsAfterFinished; seconds != nil && *seconds < 0 {
+		spec.Refusal = v1alpha1.NotDelivered(v1alpha1.ReasonInvalidManifest,
+			"ttlSecondsAfterFinished is %d. Give 0 or more, or leave it out to keep the work.", *seconds)
+	} else if seconds != nil {
+		spec.ttl = new(time.Duration(min(*seconds, maxTTLSeconds)) * time.Second)
 	}
 	if spec.Refusal == nil {
 		spec.Payload, _ = json.Marshal(bundle, jsontext.PreserveRawStrings(true)) // its parts have just been parsed

@@ -3,6 +3,8 @@ package work
 import (
 	"errors"
 	"fmt"
+	"path"
+	"slices"
 	"strings"
 
 	"github.com/go-json-experiment/json"
@@ -10,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 	workv1 "open-cluster-management.io/api/work/v1"
@@ -36,8 +39,10 @@ type Template struct {
 	Problem  *metav1.Condition
 	// Approval is the value of ApproveRemovalAnnotation.
 	Approval string
+	// Runs names the manifests that can complete, as Kind/name, if the template expires.
+	Runs []string
 
-	resources sets.Set[resourceName]
+	resources sets.Set[string] // as Kind/name
 }
 
 // A resourceName leaves out the group and the namespace, which two manifests of one object can spell differently.
@@ -47,6 +52,8 @@ type resourceName struct {
 		Name string `json:"name"`
 	} `json:"metadata"`
 }
+
+func (r resourceName) String() string { return r.Kind + "/" + r.Metadata.Name }
 
 // Template decodes a ManifestWorkReplicaSet.
 func (d Decoder) Template(data []byte) (*Template, error) {
@@ -71,15 +78,53 @@ func (d Decoder) Template(data []byte) (*Template, error) {
 		Workload struct {
 			Manifests []resourceName `json:"manifests"`
 		} `json:"workload"`
+		Configs []workv1.ManifestConfigOption `json:"manifestConfigs"`
 	}
 	if json.Unmarshal(object.Spec.Template, &spec) == nil { // otherwise Spec is refused, and says why
-		template.resources = sets.New(spec.Workload.Manifests...)
+		template.resources = namesOf(spec.Workload.Manifests)
+	}
+	if template.Spec.Expires() {
+		template.Runs = runs(spec.Workload.Manifests, spec.Configs)
 	}
 	if text, asked := template.Annotations[v1alpha1.ClusterSelectorAnnotation]; asked {
 		template.Selector, template.Problem = template.parseSelector(text)
 	}
 	template.Annotations, template.ManagedFields = nil, nil
 	return template, nil
+}
+
+func namesOf(manifests []resourceName) sets.Set[string] {
+	names := sets.New[string]()
+	for _, manifest := range manifests {
+		names.Insert(manifest.String())
+	}
+	return names
+}
+
+// runs returns the manifests that have a rule for Complete. Only the edge knows the plural of a kind for
+// sure, so a rule whose resource fits none by the usual spelling is taken to be for every manifest.
+func runs(manifests []resourceName, configs []workv1.ManifestConfigOption) []string {
+	names := sets.New[string]()
+	for _, config := range configs {
+		if !slices.ContainsFunc(config.ConditionRules, func(rule workv1.ConditionRule) bool { return rule.Condition == workv1.ManifestComplete }) {
+			continue
+		}
+		fitting := slices.DeleteFunc(slices.Clone(manifests), func(manifest resourceName) bool {
+			plural, _ := meta.UnsafeGuessKindToResource(schema.GroupVersionKind{Kind: manifest.Kind})
+			named, _ := path.Match(config.ResourceIdentifier.Name, manifest.Metadata.Name)
+			return !named || plural.Resource != config.ResourceIdentifier.Resource
+		})
+		if len(fitting) == 0 {
+			fitting = manifests
+		}
+		names = names.Union(namesOf(fitting))
+	}
+	return sets.List(names)
+}
+
+// Has reports whether the template has a manifest, given as Kind/name. One that is refused may have any.
+func (t *Template) Has(manifest string) bool {
+	return t.Spec.Refusal != nil || t.resources.Has(manifest)
 }
 
 // placed reads OCM's count of its copies. OCM stops counting when a placement is missing, and leaves the last total in place.
