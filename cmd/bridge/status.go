@@ -21,15 +21,15 @@ func statusCommand() *cobra.Command {
 	var watch bool
 	command := &cobra.Command{
 		Use:   "status [CLUSTER]",
-		Short: "Show the clusters and rollouts, or why one cluster is behind",
+		Short: "Show the clusters and rollouts, or why one cluster is behind or unhealthy",
 		Example: `  # Every cluster and template
   ocm-bridge status
 
   # Each work of one cluster, and what it waits for
   ocm-bridge status edge1 --watch
 
-  # The clusters that are behind
-  ocm-bridge status -o json | jq -r '.clusters[] | select(.behind > 0).name'`,
+  # The clusters that are behind or unhealthy
+  ocm-bridge status -o json | jq -r '.clusters[] | select(.behind + .unhealthy > 0).name'`,
 		Args:              clusterArgs(0, 1),
 		ValidArgsFunction: api.completeClusters,
 		RunE: func(command *cobra.Command, args []string) error {

@@ -59,7 +59,7 @@ func TestStatusSaysWhichWorkIsBehindAndWhy(t *testing.T) {
 	late, leaving := e.createWork("late", "1").awaitApplied(), e.createWork("leaving", "1").awaitApplied()
 	e.createWork("empty", "", func(w *workv1.ManifestWork) { w.Spec.Workload.Manifests = nil })
 	f.fanOutTo(e)
-	f.awaitStatus(nil, f.source+"/shared 1 1 0 0 0 0")
+	f.awaitStatus(nil, f.source+"/shared 1 - 1 0 0 0 0 0 0")
 
 	e.kill()
 	late.set("2")
@@ -67,13 +67,35 @@ func TestStatusSaysWhichWorkIsBehindAndWhy(t *testing.T) {
 	_, err := f.hub.dynamic.Resource(kube.Templates.GroupVersionResource).Namespace(f.source).Patch(f.ctx, "shared", types.JSONPatchType,
 		[]byte(`[{"op":"replace","path":"/spec/manifestWorkTemplate/workload/manifests/0/data/value","value":"2"}]`), metav1.PatchOptions{})
 	must(t, err)
-	f.awaitStatus(nil, e.name+" "+f.source+" True Unknown - 1 2 1 1 0", f.source+"/shared 2 0 1 0 0 0")
+	f.awaitStatus(nil, e.name+" "+f.source+" True Unknown - - 1 0 2 1 1 0", f.source+"/shared 2 - 0 0 1 0 0 0 0")
 	f.awaitStatus([]string{e.name},
-		"empty - Failed not sent: NoManifests",
+		"empty - Failed - not sent: NoManifests",
 		"fine - Applied",
-		"late - Behind the edge has applied generation 1 of 2",
-		"leaving - Deleting the edge has not confirmed the delete",
-		"shared "+f.source+"/shared Behind the edge has applied template revision 1 of 2")
+		"late - Behind - the edge has applied generation 1 of 2",
+		"leaving - Deleting - the edge has not confirmed the delete",
+		"shared "+f.source+"/shared Behind - the edge has applied template revision 1 of 2")
+}
+
+func TestStatusCountsAnUnhealthyWorkApartAndGivesItsCause(t *testing.T) {
+	f := newFleet(t)
+	e := &edge{f: f, name: f.clusterName()}
+	f.createCluster(e.name)
+	for name, ready := range map[string]metav1.ConditionStatus{"fine": "True", "starting": "Unknown", "crashing": "False"} {
+		object := e.createWork(name, "1").get()
+		for kind, status := range map[string]metav1.ConditionStatus{workv1.WorkApplied: "True", v1alpha1.ConditionReady: ready} {
+			object.Status.Conditions = append(object.Status.Conditions, metav1.Condition{
+				Type: kind, Status: status, ObservedGeneration: 1, LastTransitionTime: metav1.Now(), Reason: "Seen", Message: "it is " + name,
+			})
+		}
+		_, err := f.hub.works(e.name).UpdateStatus(f.ctx, object, metav1.UpdateOptions{})
+		must(t, err)
+	}
+	f.awaitStatus([]string{e.name}, "Unknown - 1/3 2 1 0 0 0 0",
+		"crashing - Unhealthy False it is crashing", "fine - Applied True -", "starting - Applied Unknown not ready yet: it is starting")
+	report := f.status(e.name)
+	if report.Clusters[0].Counts != (operator.Counts{Applied: 2, Ready: 1, Progressing: 1, Unhealthy: 1}) || report.Works[0].Ready != metav1.ConditionFalse {
+		t.Errorf("the report is %+v", report)
+	}
 }
 
 func TestStatusPrintsAnEdgesTextAsPlainText(t *testing.T) {

@@ -27,8 +27,8 @@ func TestAClusterThatLostItsLabelCanBeSeenAndReleased(t *testing.T) {
 	klusterlets := e.createWork("klusterlets", "1", func(w *workv1.ManifestWork) { w.Finalizers = []string{v1alpha1.WorkFinalizer} }).delete()
 
 	f.awaitStatus([]string{e.name},
-		"leaving - Deleting no bridge serves the cluster, which lacks the label "+v1alpha1.SourceLabel, "ocm-bridge release "+e.name,
-		"klusterlets - Deleting the bridge does not hold it")
+		"leaving - Deleting - no bridge serves the cluster, which lacks the label "+v1alpha1.SourceLabel, "ocm-bridge release "+e.name,
+		"klusterlets - Deleting - the bridge does not hold it")
 	requireText(t, f.operate("release", e.name, "--yes"), "ManifestWork leaving", "ManifestWork live", "ReferenceWork shared", "ManagedCluster "+e.name)
 	leaving.awaitGone()
 	if held := slices.Concat(live.get().Finalizers, f.refIn(e.name, "shared").get().Finalizers, m.get().Finalizers); len(held) > 0 {
@@ -84,7 +84,7 @@ func TestStatusShowsWhatTheBridgeSaysOfClustersAndTemplates(t *testing.T) {
 	leaving.patch(`{"metadata":{"finalizers":["` + v1alpha1.ReferencesFinalizer + `"]}}`)
 	leaving.delete()
 
-	f.awaitStatus(nil, "0 1 0 0 0 2 TooManyWorks: the cause", f.templateNamespace()+"/held 1 0 0 0 0 0 RemovalHeld: the cause",
+	f.awaitStatus(nil, "- 0 0 1 0 0 0 2 TooManyWorks: the cause", f.templateNamespace()+"/held 1 - 0 0 0 0 0 0 0 RemovalHeld: the cause",
 		"it is being deleted, and waits until these references are gone: "+e.name+"/user")
 	f.awaitStatus([]string{e.name}, "old\ufffd 1 older 2", "ocm-bridge prune "+e.name)
 	report := f.status(e.name)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
 	"github.com/ocm-mqtt-bridge/bridge/internal/objects"
+	"github.com/ocm-mqtt-bridge/bridge/internal/removal"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 )
 
@@ -39,22 +40,35 @@ type Rollout struct {
 	Name     string `json:"name"`     // with its namespace
 	Revision int64  `json:"revision"` // 0 if the template does not exist
 	Counts
+	Expired int    `json:"expired"`           // clusters in which it has completed and outlived its time to live
 	Problem string `json:"problem,omitempty"` // why its references do not follow its selector, or what its delete waits for
 }
 
 // Counts are of works by their State.
 type Counts struct {
-	Applied  int `json:"applied"`
-	Behind   int `json:"behind"`
-	Failed   int `json:"failed"`
-	Deleting int `json:"deleting"`
-	Stuck    int `json:"stuck"`
+	Applied int `json:"applied"`
+	// Ready and Progressing are among Applied. The rest of those have an agent that reports no health.
+	Ready       int `json:"ready"`
+	Progressing int `json:"progressing"`
+	Unhealthy   int `json:"unhealthy"`
+	Behind      int `json:"behind"`
+	Failed      int `json:"failed"`
+	Deleting    int `json:"deleting"`
+	Stuck       int `json:"stuck"`
 }
 
-func (c *Counts) add(state State) {
+func (c *Counts) add(state State, ready metav1.ConditionStatus) {
+	switch ready {
+	case metav1.ConditionTrue:
+		c.Ready++
+	case metav1.ConditionUnknown:
+		c.Progressing++
+	}
 	switch state {
 	case Applied:
 		c.Applied++
+	case Unhealthy:
+		c.Unhealthy++
 	case Behind:
 		c.Behind++
 	case Failed:
@@ -71,7 +85,9 @@ type Work struct {
 	Name     string `json:"name"`
 	Template string `json:"template,omitempty"`
 	State    State  `json:"state"`
-	Reason   string `json:"reason,omitempty"`
+	// Ready is the health of the current version. It is empty until that is applied, and if the agent reports none.
+	Ready  metav1.ConditionStatus `json:"ready,omitempty"`
+	Reason string                 `json:"reason,omitempty"`
 }
 
 // A View follows the hub.
@@ -125,6 +141,18 @@ func Names(ctx context.Context, client *kube.Client) ([]string, error) {
 	return names, nil
 }
 
+// expired counts the clusters that fan-out keeps a template out of, because it has run there.
+func (v *View) expired(template *object, clusters []*object) (count int) {
+	// The bridge drops from its record what an edit of the template has made void.
+	recorded := removal.Read(template.Status.Conditions).Expired(func(string) bool { return true })
+	for _, cluster := range clusters {
+		if recorded.Has(cluster.Name) && v.references.Get(cluster.Name, template.Name) == nil {
+			count++
+		}
+	}
+	return count
+}
+
 // Report describes what the view holds now.
 func (v *View) Report(now time.Time) Report {
 	clusters := sortedByName(v.clusters.All())
@@ -137,9 +165,9 @@ func (v *View) Report(now time.Time) Report {
 		if v.only != "" { // it sees too few references to speak for a template
 			break
 		}
-		if problem := templateProblem(template, v.references); problem != "" {
+		if problem, expired := templateProblem(template, v.references), v.expired(template, clusters); problem != "" || expired > 0 {
 			name := template.Namespace + "/" + template.Name
-			rollouts[name] = &Rollout{Name: name, Revision: template.Generation, Problem: problem}
+			rollouts[name] = &Rollout{Name: name, Revision: template.Generation, Expired: expired, Problem: problem}
 		}
 	}
 	for _, cluster := range clusters {
@@ -154,17 +182,21 @@ func (v *View) Report(now time.Time) Report {
 			reference := work.Spec.WorkReference
 			template := v.templates.Get(reference.Namespace, reference.Name)
 			state, reason := judge(cluster, work, template, now)
-			row.add(state)
+			var ready metav1.ConditionStatus
+			if state == Applied || state == Unhealthy {
+				ready = metav1.ConditionStatus(printable(string(work.readiness().Status)))
+			}
+			row.add(state, ready)
 			var name string
 			if reference.Name != "" {
 				name = printable(reference.String())
 				if rollouts[name] == nil {
 					rollouts[name] = &Rollout{Name: name, Revision: cmp.Or(template, &object{}).Generation}
 				}
-				rollouts[name].add(state)
+				rollouts[name].add(state, ready)
 			}
 			if v.only != "" {
-				report.Works = append(report.Works, Work{work.Name, name, state, reason})
+				report.Works = append(report.Works, Work{work.Name, name, state, ready, reason})
 			}
 		}
 		strays, _ := cluster.strays() // clusterProblem has the error

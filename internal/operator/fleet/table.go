@@ -13,10 +13,14 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 )
 
-const countsHeader = "APPLIED\tBEHIND\tFAILED\tDELETING\tSTUCK"
+const countsHeader = "READY\tAPPLIED\tUNHEALTHY\tBEHIND\tFAILED\tDELETING\tSTUCK"
 
 func (c Counts) cells() string {
-	return fmt.Sprintf("%d\t%d\t%d\t%d\t%d", c.Applied, c.Behind, c.Failed, c.Deleting, c.Stuck)
+	ready := "-"
+	if reporting := c.Ready + c.Progressing + c.Unhealthy; reporting > 0 {
+		ready = fmt.Sprintf("%d/%d", c.Ready, reporting)
+	}
+	return fmt.Sprintf("%s\t%d\t%d\t%d\t%d\t%d\t%d", ready, c.Applied, c.Unhealthy, c.Behind, c.Failed, c.Deleting, c.Stuck)
 }
 
 // Table lays the report out as kubectl would.
@@ -38,18 +42,18 @@ func (r Report) Table(now time.Time) []byte {
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%d\t%s\n", c.Name, cmp.Or(c.Source, "-"), accepted, c.Connected, seen, c.cells(), c.Strays, cmp.Or(c.Problem, "-"))
 	}
 	if len(r.Works) > 0 {
-		fmt.Fprintln(table, "\nWORK\tTEMPLATE\tSTATE\tWHY")
+		fmt.Fprintln(table, "\nWORK\tTEMPLATE\tSTATE\tREADY\tWHY")
 		for _, w := range r.Works {
-			fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", w.Name, cmp.Or(w.Template, "-"), w.State, cmp.Or(w.Reason, "-"))
+			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", w.Name, cmp.Or(w.Template, "-"), w.State, cmp.Or(w.Ready, "-"), cmp.Or(w.Reason, "-"))
 		}
 	} else if len(r.Templates) > 0 {
-		fmt.Fprintln(table, "\nTEMPLATE\tREVISION\t"+countsHeader+"\tPROBLEM")
+		fmt.Fprintln(table, "\nTEMPLATE\tREVISION\t"+countsHeader+"\tEXPIRED\tPROBLEM")
 		for _, t := range r.Templates {
 			revision := "missing"
 			if t.Revision > 0 {
 				revision = strconv.FormatInt(t.Revision, 10)
 			}
-			fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", t.Name, revision, t.cells(), cmp.Or(t.Problem, "-"))
+			fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%s\n", t.Name, revision, t.cells(), t.Expired, cmp.Or(t.Problem, "-"))
 		}
 	}
 	if len(r.Strays) > 0 {

@@ -17,11 +17,12 @@ type State string
 
 // The states.
 const (
-	Applied  State = "Applied"  // the edge has applied the current version
-	Behind   State = "Behind"   // it has yet to
-	Failed   State = "Failed"   // the bridge cannot send it, the edge cannot apply it, or the hub refuses its status
-	Deleting State = "Deleting" // it waits for the edge to confirm the delete
-	Stuck    State = "Stuck"    // and has done so for over v1alpha1.StuckAfter
+	Applied   State = "Applied"   // the edge has applied the current version
+	Unhealthy State = "Unhealthy" // it has, and reports Ready=False
+	Behind    State = "Behind"    // it has yet to apply it
+	Failed    State = "Failed"    // the bridge cannot send it, the edge cannot apply it, or the hub refuses its status
+	Deleting  State = "Deleting"  // it waits for the edge to confirm the delete
+	Stuck     State = "Stuck"     // and has done so for over v1alpha1.StuckAfter
 )
 
 // judge gives the state of a work, or of a reference and its template, and the reason for it.
@@ -68,7 +69,11 @@ func stateOf(cluster, w, template *object, now time.Time) (State, string) {
 		if !held {
 			return state, fmt.Sprintf("the bridge does not hold it, and it waits for the finalizers %v", w.Finalizers)
 		}
-		return state, cmp.Or(together(obstacle(cluster), refusal), "the edge has not confirmed the delete")
+		var onEdge string
+		if deleting := w.condition(workv1.WorkDeleting); deleting.Status == metav1.ConditionTrue {
+			onEdge = "the edge is deleting it: " + deleting.Message
+		}
+		return state, cmp.Or(together(obstacle(cluster), refusal, onEdge), "the edge has not confirmed the delete")
 	case progress == work.NotSent:
 		return Failed, refusal
 	case refusal != "":
@@ -76,10 +81,7 @@ func stateOf(cluster, w, template *object, now time.Time) (State, string) {
 	case progress == work.ApplyFailed:
 		return Failed, "the edge cannot apply it: " + cmp.Or(w.failure, applied.Message)
 	case progress == work.Applied:
-		if available := w.condition(workv1.WorkAvailable); available.Status == metav1.ConditionFalse {
-			return Applied, "not available: " + available.Message
-		}
-		return Applied, ""
+		return health(w)
 	case wanted < 0:
 		return Failed, "its template " + w.Spec.WorkReference.String() + " does not exist"
 	case !held:
@@ -89,6 +91,27 @@ func stateOf(cluster, w, template *object, now time.Time) (State, string) {
 	default:
 		return Behind, fmt.Sprintf("the edge has applied %s %d of %d: %s", unit, has, wanted, cmp.Or(obstacle(cluster), "the hub has no newer status"))
 	}
+}
+
+// health judges a work that is applied.
+func health(w *object) (State, string) {
+	switch ready, available := w.readiness(), w.condition(workv1.WorkAvailable); {
+	case ready.Status == metav1.ConditionFalse:
+		return Unhealthy, cmp.Or(ready.Message, ready.Reason)
+	case ready.Status == metav1.ConditionUnknown:
+		return Applied, "not ready yet: " + ready.Message
+	case available.Status == metav1.ConditionFalse:
+		return Applied, "not available: " + available.Message
+	}
+	return Applied, ""
+}
+
+// readiness returns Ready if it is about the version that Applied is about. OCM's agent reports none.
+func (o *object) readiness() metav1.Condition {
+	if ready := o.condition(v1alpha1.ConditionReady); ready.ObservedGeneration == o.condition(workv1.WorkApplied).ObservedGeneration {
+		return ready
+	}
+	return metav1.Condition{}
 }
 
 // obstacle says what holds up all of a cluster's works, if anything does.

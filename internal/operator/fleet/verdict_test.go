@@ -50,6 +50,9 @@ func TestEachWorkGetsAStateAndAReason(t *testing.T) {
 	bound := func(uid string, revision int) string {
 		return fmt.Sprintf(`%s,"binding":{"uid":%q},"templateGeneration":%d`, applied("True", 40), uid, revision)
 	}
+	with := func(kind, status string, generation int) string {
+		return strings.TrimSuffix(applied("True", 2), "]") + fmt.Sprintf(`,{"type":%q,"status":%q,"observedGeneration":%d,"message":"Pod p:\u001b why"}]`, kind, status, generation)
+	}
 	manifest := `,"resourceStatus":{"manifests":[{"resourceMeta":{"kind":"Job","name":"j"},"conditions":[{"type":"Applied","status":"False","message":"forbidden"}]}]}`
 	template := parse(t, `{"metadata":{"uid":"t1","generation":7}}`)
 
@@ -60,6 +63,11 @@ func TestEachWorkGetsAStateAndAReason(t *testing.T) {
 		reason                                string
 	}{
 		{"current", offline, held, "", applied("True", 2), nil, Applied, ""},
+		{"ready", online, held, "", with("Ready", "True", 2), nil, Applied, ""},
+		{"progressing", online, held, "", with("Ready", "Unknown", 2), nil, Applied, "not ready yet: Pod p"},
+		{"unhealthy", online, held, "", with("Ready", "False", 2), nil, Unhealthy, "Pod p:\ufffd why"},
+		{"unhealthy before the edit", online, held, "", with("Ready", "False", 1), nil, Applied, ""},
+		{"deleting on the edge", offline, held + longAgo, "", with("Deleting", "True", 3), nil, Stuck, "offline; the edge is deleting it: Pod p"},
 		{"old, offline", offline, held, "", applied("True", 1), nil, Behind, "generation 1 of 2: the cluster is offline"},
 		{"an old failure", online, held, "", applied("False", 1), nil, Behind, "the hub has no newer status"},
 		{"never reported", online, held, "", "", nil, Behind, "the hub has no status"},
