@@ -10,6 +10,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/ocm-mqtt-bridge/bridge/deploy/edge"
+	"github.com/ocm-mqtt-bridge/bridge/internal/edge/prepare"
 	"github.com/ocm-mqtt-bridge/bridge/internal/operator/enroll"
 	"github.com/ocm-mqtt-bridge/bridge/internal/operator/fleet"
 	"github.com/ocm-mqtt-bridge/bridge/internal/pki"
@@ -95,15 +97,17 @@ func enrollCommand() *cobra.Command {
 	var api kubeFlags
 	var authority pkiFlags
 	var given enroll.Settings
-	defaults := enroll.Settings{Source: defaultSource, WorkImage: "quay.io/open-cluster-management/work:v1.3.1", WorkRole: enroll.DefaultWorkRole}
+	defaults := enroll.Settings{Source: defaultSource, WorkAgent: edge.BridgeAgent, WorkRole: edge.DefaultWorkRole}
 	command := &cobra.Command{
 		Use:   "enroll CLUSTER",
 		Short: "Add an accepted cluster, and write the YAML that connects it",
 		Long: `Add an accepted cluster to the hub, issue its certificate, and write one YAML file
-to apply on the edge. It runs ocm-bridge agent and OCM's work agent there.
+to apply on the edge. It runs ocm-bridge agent there, which applies the works. With
+--work-agent stock, OCM's work agent applies them instead, in a second pod.
 
-Enrolling again renews the certificate, and keeps the key and the settings not given.
-It does not accept a cluster that was un-accepted or removed: ocm-bridge accept does.`,
+Enrolling again renews the certificate, and keeps the key and the settings not given,
+the work agent included. It does not accept a cluster that was un-accepted or removed:
+ocm-bridge accept does.`,
 		Example: `  ocm-bridge enroll edge1 --broker mqtts://mqtt.example.com:8883 --image registry.example.com/ocm-bridge:1
   kubectl --context edge1 apply --server-side -f pki/clusters/edge1/edge.yaml`,
 		Args: clusterArgs(1, 1),
@@ -112,7 +116,7 @@ It does not accept a cluster that was un-accepted or removed: ocm-bridge accept 
 			if err != nil {
 				return err
 			}
-			edge, err := enroll.Plan(ca, args[0], given, defaults)
+			plan, err := enroll.Plan(ca, args[0], given, defaults)
 			if err != nil {
 				return err
 			}
@@ -121,19 +125,22 @@ It does not accept a cluster that was un-accepted or removed: ocm-bridge accept 
 				return err
 			}
 			// The hub goes first: a name that it refuses must get no certificate.
-			accepted, err := fleet.Add(command.Context(), client, edge.Name, edge.Source, edge.First)
+			accepted, err := fleet.Add(command.Context(), client, plan.Name, plan.Source, plan.First)
 			if err != nil {
 				return err
 			}
-			path, err := edge.Write()
+			path, err := plan.Write()
 			if err != nil {
 				return err
 			}
 			state := "is accepted."
 			if !accepted {
-				state = "is not accepted, and enrolling does not change that. To serve it, run ocm-bridge accept " + edge.Name + "."
+				state = "is not accepted, and enrolling does not change that. To serve it, run ocm-bridge accept " + plan.Name + "."
 			}
-			fmt.Fprintf(command.OutOrStdout(), "%s %s\nApply this file on the edge, and keep it secret, since it holds the key:\n  kubectl apply --server-side -f %s\n", edge.Name, state, path)
+			fmt.Fprintf(command.OutOrStdout(), "%s %s\nApply this file on the edge, and keep it secret, since it holds the key:\n  kubectl apply --server-side -f %s\n", plan.Name, state, path)
+			if plan.Switched {
+				fmt.Fprintf(command.OutOrStdout(), "That switches it to the %s work agent, and its workloads keep running. The image %s must be no older than this command.\n", plan.WorkAgent, plan.Image)
+			}
 			return nil
 		},
 	}
@@ -142,7 +149,8 @@ It does not accept a cluster that was un-accepted or removed: ocm-bridge accept 
 	authority.register(flags)
 	flags.StringVar(&given.Broker, "broker", "", "the broker's `URL` as the edge reaches it: mqtts://HOST:PORT")
 	flags.StringVar(&given.Image, "image", "", "the bridge's container `image`")
-	flags.StringVar(&given.WorkImage, "work-image", "", "the `image` of OCM's work agent (default "+defaults.WorkImage+")")
+	flags.TextVar(&given.WorkAgent, "work-agent", edge.WorkAgent(""), "the `agent` that applies works: bridge, or stock for OCM's (default bridge for a new edge)")
+	flags.StringVar(&given.WorkImage, "work-image", "", "the `image` of OCM's work agent, with --work-agent stock (default "+enroll.DefaultWorkImage+")")
 	flags.StringVar(&given.WorkRole, "work-role", "", "the edge's `ClusterRole` that says what works may do (default "+defaults.WorkRole+")")
 	flags.StringVar(&given.Source, "source-id", "", "the source `id` of the bridge that serves it (default "+defaults.Source+")")
 	return command
@@ -151,9 +159,10 @@ It does not accept a cluster that was un-accepted or removed: ocm-bridge accept 
 // prepareEdgeCommand is the init container of an enrolled edge's work agent.
 func prepareEdgeCommand() *cobra.Command {
 	var api kubeFlags
+	var agent edge.WorkAgent
 	command := &cobra.Command{
 		Use:    "prepare-edge",
-		Short:  "Prepare an edge for OCM's work agent",
+		Short:  "Prepare an edge for its work agent",
 		Hidden: true,
 		Args:   cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
@@ -161,9 +170,10 @@ func prepareEdgeCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return enroll.PrepareEdge(command.Context(), client)
+			return prepare.For(command.Context(), client, agent)
 		},
 	}
+	command.Flags().TextVar(&agent, "work-agent", edge.StockAgent, "the `agent` that is about to start: bridge or stock")
 	api.register(command.Flags())
 	return command
 }

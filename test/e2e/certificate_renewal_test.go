@@ -16,7 +16,9 @@ func (e *enrolledEdge) rollOut(flags ...string) {
 	e.in.issueCertificates(flags...)
 	e.kubectl("apply", "--server-side")
 	for _, p := range []*pod{e.in.mosquitto, e.in.bridge, e.agentPod, e.workPod} {
-		p.syncVolumes()
+		if p != nil {
+			p.syncVolumes()
+		}
 	}
 	e.in.awaitServedCertificate()
 }
@@ -46,9 +48,13 @@ func (d *daemon) awaitExpiryOf(certificate string, secret broker.Secret) {
 }
 
 func TestCertificatesAndThenTheCAAreReplacedUnderARunningFleet(t *testing.T) {
+	withEitherAgent(t, replaceCertificatesAndTheCA)
+}
+
+func replaceCertificatesAndTheCA(t *testing.T, agent string) {
 	in := install(t)
 	bridge := in.bridge.startBridge()
-	e := in.addEnrolledEdge()
+	e := in.addEnrolledEdge("--work-agent", agent)
 	e.deliver("before")
 
 	// A renewal drops no connection.

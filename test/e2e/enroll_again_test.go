@@ -71,7 +71,7 @@ func TestApplyingTheEdgesFileLeavesOnlyTheLastWorkRole(t *testing.T) {
 		must(t, err)
 		var roles []string
 		for _, binding := range list.Items {
-			if binding.RoleRef.Name != "ocm-bridge-agent:work" && slices.ContainsFunc(binding.Subjects, func(s rbacv1.Subject) bool { return s.Name == "work-agent" }) {
+			if !strings.HasPrefix(binding.RoleRef.Name, "ocm-bridge-agent:") && slices.ContainsFunc(binding.Subjects, func(s rbacv1.Subject) bool { return s.Name == "work-agent" }) {
 				roles = append(roles, binding.RoleRef.Name)
 			}
 		}
@@ -102,22 +102,32 @@ func TestApplyingTheEdgesFileLeavesOnlyTheLastWorkRole(t *testing.T) {
 	requireRoles("view")
 
 	// The edge never took the role in its settings, so kubectl refuses that one object, and the pod sees to it.
-	plainEdge("admin", "edit")
-	f.operate(append(args, "--work-role", "view")...)
-	requireRoles("admin", "view")
 	account, err := f.hub.ServiceAccountKubeconfig(f.ctx, edgeNamespace, "work-agent")
 	must(t, err)
-	f.succeed("prepare-edge", "--kubeconfig", account)
-	requireRoles("view")
-	enrollAs("view")
-	requireRoles("view")
+	for _, agent := range []string{"stock", "bridge"} {
+		plainEdge("admin", "edit")
+		f.operate(append(args, "--work-role", "view", "--work-agent", agent)...)
+		requireRoles("admin", "view")
+		f.succeed("prepare-edge", "--kubeconfig", account, "--work-agent", agent)
+		requireRoles("view")
+		enrollAs("view")
+		requireRoles("view")
+	}
 }
 
 func TestAnEdgesPodsRestartOnlyForWhatTheyReadAtStart(t *testing.T) {
+	withEitherAgent(t, checkRestarts)
+}
+
+func checkRestarts(t *testing.T, agent string) {
 	f := newFleet(t)
 	name := f.clusterName()
 	dir, args := f.enrollArgs(name)
-	f.operate(args...)
+	f.operate(append(args, "--work-agent", agent)...)
+	all, stock := "work-agent", ""
+	if agent == "stock" {
+		all, stock = "bridge-agent work-agent", "work-agent"
+	}
 	read := func(path ...string) string {
 		content, err := os.ReadFile(filepath.Join(path...))
 		must(t, err)
@@ -153,12 +163,12 @@ func TestAnEdgesPodsRestartOnlyForWhatTheyReadAtStart(t *testing.T) {
 
 	restarts("a renewal", "")
 	editSettings("mqtt.example.com", "other.example.com")
-	restarts("another broker", "bridge-agent work-agent")
+	restarts("another broker", all)
 	editSettings(`"`+f.source+`"`, `"elsewhere"`)
-	restarts("another source", "bridge-agent work-agent")
+	restarts("another source", all)
 	must(t, os.Remove(filepath.Join(edgeDir, "tls.key")))
-	restarts("another key, and so another client id", "work-agent")
+	restarts("another key, and so another client id", stock)
 	next, _ := f.enrollArgs(name)
 	must(t, os.WriteFile(filepath.Join(dir, "ca.crt"), []byte(read(dir, "ca.crt")+read(next, "ca.crt")), 0o600))
-	restarts("another CA bundle", "work-agent")
+	restarts("another CA bundle", stock)
 }

@@ -2,16 +2,9 @@ package e2e
 
 import (
 	"path/filepath"
-	"slices"
 	"testing"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	workv1 "open-cluster-management.io/api/work/v1"
-
-	"github.com/ocm-mqtt-bridge/bridge/internal/operator/enroll"
-	"github.com/ocm-mqtt-bridge/bridge/internal/testing/simedge"
 	"github.com/ocm-mqtt-bridge/bridge/internal/testing/testbed"
-	"github.com/ocm-mqtt-bridge/bridge/pkg/broker"
 )
 
 const (
@@ -44,13 +37,13 @@ type installation struct {
 }
 
 // install starts the broker, and not the bridge.
-func install(t *testing.T) *installation {
+func install(t *testing.T, certsFlags ...string) *installation {
 	t.Helper()
 	needsPrograms(t, "helm, kubectl, kube-apiserver and Mosquitto")
 	f := newFleet(t)
 	in := &installation{fleet: f, namespace: f.source + "-bridge", pki: t.TempDir(), brokerAddr: testbed.FreeAddr()}
 	must(t, f.hub.EnsureNamespace(f.ctx, in.namespace))
-	in.issueCertificates("--host", "127.0.0.1")
+	in.issueCertificates(append(certsFlags, "--host", "127.0.0.1")...)
 	in.helm()
 	in.mosquitto = f.newPod(f.hub.Hub, in.namespace, "mosquitto", in.brokerAddr)
 	in.bridge = f.newPod(f.hub.Hub, in.namespace, releaseName, in.brokerAddr)
@@ -91,67 +84,4 @@ func (in *installation) enroll(flags ...string) string {
 
 func (in *installation) clusterDir(name string) string {
 	return filepath.Join(in.pki, "clusters", name)
-}
-
-// An enrolledEdge is a real, empty API server to which the YAML of ocm-bridge enroll was applied.
-// Its work agent is the stock one if the suite has that, and else the simulator on the same config file.
-type enrolledEdge struct {
-	*edge
-	in                *installation
-	cluster           *testbed.Hub
-	agentPod, workPod *pod
-	agent             *daemon
-	stockAgent        *testbed.Process
-}
-
-func (in *installation) addEnrolledEdge(flags ...string) *enrolledEdge {
-	t := in.t
-	t.Helper()
-	cluster, err := testbed.StartHub(in.ctx, testbed.HubOptions{Real: true, Without: []string{"appliedmanifestworks", "clusterclaims"}})
-	must(t, err)
-	t.Cleanup(cluster.Stop)
-	e := &enrolledEdge{edge: &edge{f: in.fleet, name: in.enroll(flags...)}, in: in, cluster: cluster}
-	must(t, cluster.EnsureNamespace(in.ctx, e.name)) // for its workloads
-	e.kubectl("apply", "--server-side")
-	e.agentPod = in.newPod(cluster, edgeNamespace, "bridge-agent", in.brokerAddr)
-	e.workPod = in.newPod(cluster, edgeNamespace, "work-agent", in.brokerAddr)
-	e.agent = e.agentPod.startBridge()
-	e.startWorkAgent()
-	eventually(t, "the cluster has its namespace on the hub", func() error {
-		_, err := in.hub.Kube.CoreV1().Namespaces().Get(in.ctx, e.name, metav1.GetOptions{})
-		return err
-	})
-	return e
-}
-
-// kubectl applies or deletes the edge's YAML.
-func (e *enrolledEdge) kubectl(args ...string) {
-	e.f.t.Helper()
-	runProgram(e.f.t, "", "kubectl", append(args, "--kubeconfig", e.cluster.Kubeconfig, "-f", filepath.Join(e.in.clusterDir(e.name), "edge.yaml"))...)
-}
-
-func (e *enrolledEdge) startWorkAgent() {
-	t, p := e.f.t, e.workPod
-	t.Helper()
-	e.f.succeed(p.args(p.spec.InitContainers[0])...)
-	if stockAgent != "" {
-		e.stockAgent = p.start(stockAgent, slices.Concat(p.args(p.spec.Containers[0]), []string{"--listen=" + testbed.FreeAddr()})...)
-		return
-	}
-	config, topics, err := broker.LoadFile(p.localise(enroll.MountPath + "/mqtt.yaml"))
-	must(t, err)
-	_, err = simedge.Start(e.f.ctx, simedge.Options{
-		Config: simedge.Config{Cluster: e.name, Timing: simedge.InstantTiming()}, Broker: config, Source: e.f.source, Topics: topics,
-	})
-	must(t, err)
-}
-
-// deliver creates a work, and waits for the hub to show it applied.
-func (e *enrolledEdge) deliver(name string) {
-	e.f.t.Helper()
-	e.createWork(name, "1").await("is applied", func(object *workv1.ManifestWork) error { return appliedAt(object.Generation, object.Status) })
-	if stockAgent != "" {
-		_, err := e.cluster.Kube.CoreV1().ConfigMaps(e.name).Get(e.f.ctx, name, metav1.GetOptions{})
-		must(e.f.t, err)
-	}
 }

@@ -32,7 +32,9 @@ func (f *fleet) fail(args []string, wanted ...string) {
 	requireText(f.t, out, wanted...)
 }
 
-func TestTheInstallPageLeadsToAWorkingEdge(t *testing.T) {
+func TestTheInstallPageLeadsToAWorkingEdge(t *testing.T) { withEitherAgent(t, followTheInstallPage) }
+
+func followTheInstallPage(t *testing.T, agent string) {
 	in := install(t)
 	bridge, standby := in.bridge.startBridge(), in.bridge.startBridge()
 	checkup := in.succeed(append([]string{"doctor"}, in.bridge.args(in.bridge.spec.Containers[0])[1:]...)...)
@@ -40,22 +42,24 @@ func TestTheInstallPageLeadsToAWorkingEdge(t *testing.T) {
 		t.Errorf("the doctor is not content:\n%s", checkup)
 	}
 
-	e := in.addEnrolledEdge()
+	var flags []string
+	ready := 1
+	if agent == "stock" {
+		flags, ready = []string{"--work-agent", agent}, 0
+	}
+	e := in.addEnrolledEdge(flags...)
+	must(t, expect((e.agentPod != nil) == (agent == "stock"), "the pod of bridge-agent is %v", e.agentPod))
 	e.deliver("web")
 	eventually(t, "the edge is healthy, seen and up to date", func() error {
 		c := in.status(e.name).Clusters[0]
-		return expect(c.Accepted && c.Connected == metav1.ConditionTrue && !c.LastSeen.IsZero() && c.Applied == 1, "it is %+v", c)
+		return expect(c.Accepted && c.Connected == metav1.ConditionTrue && !c.LastSeen.IsZero() && c.Applied == 1 && c.Ready == ready, "it is %+v", c)
 	})
-	for _, d := range []*daemon{bridge, standby, e.agent} {
-		if strings.Contains(d.Log(), "forbidden") {
-			t.Errorf("bridge %s lacks a right:\n%s", d.args[0], d.Log())
-		}
-	}
+	requireNoRightMissing(t, bridge, standby, e.agent)
 
 	// Deleting the CRD would delete each AppliedManifestWork, and with it the workloads that it owns.
 	e.kubectl("delete", "--wait=false")
 	kept := runProgram(t, "", "kubectl", "--kubeconfig", e.cluster.Kubeconfig, "get", "appliedmanifestworks", "-o", "name")
-	if stockAgent != "" {
+	if e.simulator == nil {
 		requireText(t, kept, "-web")
 	}
 }
@@ -108,8 +112,29 @@ func TestEnrollingAgainRenewsOnlyTheCertificate(t *testing.T) {
 			t.Errorf("changed is %v for the line %.60q", changed, line)
 		}
 	}
+}
 
-	f.fail(append(args, "--broker", "mqtts://other.example.com"), "was enrolled with the broker mqtt.example.com:8883")
+func TestAnEdgeKeepsItsAgentAndOnlyOursFollowsTheBroker(t *testing.T) {
+	f := newFleet(t)
+	name := f.clusterName()
+	dir, args := f.enrollArgs(name)
+	runs := func(image string, flags ...string) {
+		t.Helper()
+		f.operate(append(args, flags...)...)
+		_, agent := edgeManifest(t, filepath.Join(dir, "clusters", name))
+		must(t, expect(agent.Image == image, "after %v the work agent is %s, not %s", flags, agent.Image, image))
+	}
+	const moved = "--broker=mqtts://other.example.com"
+	runs("bridge:1")
+	runs("work:2", "--work-agent=stock", "--work-image=work:2")
+	runs("work:2")
+	f.fail(append(args, moved), "was enrolled with the broker mqtt.example.com:8883")
+	runs("bridge:1", "--work-agent=bridge")
+	f.fail(append(args, "--work-image=work:3"), "add --work-agent stock")
+	runs("work:2", "--work-agent=stock")
+	runs("bridge:1", "--work-agent=bridge", moved)
+	runs("bridge:1", moved)
+	f.fail(append(args, "--work-agent=stock", moved), "was enrolled with the broker mqtt.example.com:8883")
 }
 
 func TestEnrollRefusesWhatCannotWorkAndLeavesNothingBehind(t *testing.T) {
@@ -127,6 +152,8 @@ func TestEnrollRefusesWhatCannotWorkAndLeavesNothingBehind(t *testing.T) {
 		{name, "--broker=mqtt://mqtt.example.com", "mqtts://HOST:PORT"},
 		{name, "--broker=mqtts://mqtt.example.com:99999", "SCHEME://HOST:PORT"},
 		{name, "--broker=mqtts://unknown.example.com", "ocm-bridge certs --host unknown.example.com"},
+		{name, "--work-agent=ocm", "bridge or stock"},
+		{name, "--work-image=work:1", "add --work-agent stock"},
 		{name, "--work-role=a/b", "--work-role"},
 		{name, "--source-id=A", "--source-id"},
 		{name, "--lifetime=-1h", "--lifetime"},

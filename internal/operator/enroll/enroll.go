@@ -14,6 +14,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/validate/content"
 
+	"github.com/ocm-mqtt-bridge/bridge/deploy/edge"
 	"github.com/ocm-mqtt-bridge/bridge/internal/pki"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/broker"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
@@ -26,19 +27,23 @@ const (
 
 // Settings are an edge's. They are kept beside its key, so renewing needs none.
 type Settings struct {
-	Source    string `json:"source"`
-	Broker    string `json:"broker"` // HOST:PORT, as the edge reaches it
-	Image     string `json:"image"`
-	WorkImage string `json:"workImage"`
-	WorkRole  string `json:"workRole"`
+	Source    string         `json:"source"`
+	Broker    string         `json:"broker"` // HOST:PORT, as the edge reaches it
+	Image     string         `json:"image"`
+	WorkAgent edge.WorkAgent `json:"workAgent"`
+	WorkImage string         `json:"workImage,omitempty"` // of OCM's agent; it is kept after a switch to ours
+	WorkRole  string         `json:"workRole"`
 
 	Bindings map[string]string `json:"bindings"` // the role of each ClusterRoleBinding that the edge was ever given
+	// FormerBroker is set if the edge may have AppliedManifestWorks that are named after another address.
+	FormerBroker string `json:"formerBroker,omitempty"`
 }
 
 // An Edge is a cluster with checked settings.
 type Edge struct {
-	Name  string
-	First bool // it was not enrolled before
+	Name     string
+	First    bool // it was not enrolled before
+	Switched bool // it had the other work agent
 	Settings
 	ca *pki.CA
 }
@@ -59,30 +64,30 @@ func Plan(ca *pki.CA, name string, given, defaults Settings) (*Edge, error) {
 		}
 		given.Broker = host
 	}
-	edge := &Edge{Name: name, First: err != nil, ca: ca, Settings: Settings{
-		Source:    cmp.Or(given.Source, last.Source, defaults.Source),
-		Broker:    cmp.Or(given.Broker, last.Broker),
-		Image:     cmp.Or(given.Image, last.Image),
-		WorkImage: cmp.Or(given.WorkImage, last.WorkImage, defaults.WorkImage),
-		WorkRole:  cmp.Or(given.WorkRole, last.WorkRole, defaults.WorkRole),
+	e := &Edge{Name: name, First: err != nil, ca: ca, Settings: Settings{
+		Source:   cmp.Or(given.Source, last.Source, defaults.Source),
+		Broker:   cmp.Or(given.Broker, last.Broker),
+		Image:    cmp.Or(given.Image, last.Image),
+		WorkRole: cmp.Or(given.WorkRole, last.WorkRole, defaults.WorkRole),
 	}}
-	switch {
-	case edge.Broker == "":
-		return nil, errors.New("give --broker mqtts://HOST:PORT, as the edge reaches it")
-	case edge.Image == "":
-		return nil, errors.New("give --image: the bridge's image, in a registry that the edge can pull from")
-	case strings.ContainsFunc(edge.Image+edge.WorkImage, unicode.IsSpace):
-		return nil, errors.New("--image and --work-image cannot hold white space")
-	case edge.WorkRole == "" || len(content.IsPathSegmentName(edge.WorkRole)) > 0:
-		return nil, fmt.Errorf("--work-role: %q cannot be the name of a ClusterRole", edge.WorkRole)
-	case last.Broker != "" && last.Broker != edge.Broker:
-		return nil, fmt.Errorf("%s was enrolled with the broker %s, and its work agent would take %s for another hub: see \"Moving the broker\" in docs/operate.md", name, last.Broker, edge.Broker)
+	if err := e.chooseAgent(given, last, defaults); err != nil {
+		return nil, err
 	}
-	if err := wire.CheckName(edge.Source); err != nil {
+	switch {
+	case e.Broker == "":
+		return nil, errors.New("give --broker mqtts://HOST:PORT, as the edge reaches it")
+	case e.Image == "":
+		return nil, errors.New("give --image: the bridge's image, in a registry that the edge can pull from")
+	case strings.ContainsFunc(e.Image+e.WorkImage, unicode.IsSpace):
+		return nil, errors.New("--image and --work-image cannot hold white space")
+	case e.WorkRole == "" || len(content.IsPathSegmentName(e.WorkRole)) > 0:
+		return nil, fmt.Errorf("--work-role: %q cannot be the name of a ClusterRole", e.WorkRole)
+	}
+	if err := wire.CheckName(e.Source); err != nil {
 		return nil, fmt.Errorf("--source-id: %w", err)
 	}
-	edge.Bindings = bindings(last, edge.WorkRole)
-	return edge, nil
+	e.Bindings = bindings(last, e.WorkRole)
+	return e, nil
 }
 
 func readSettings(path string) (Settings, error) {
@@ -142,9 +147,9 @@ func RenewAll(ca *pki.CA) ([]string, error) {
 	for _, file := range enrolled {
 		name := filepath.Dir(file)
 		var path string
-		edge, problem := Plan(ca, name, Settings{}, Settings{})
+		e, problem := Plan(ca, name, Settings{}, Settings{})
 		if problem == nil {
-			path, problem = edge.Write()
+			path, problem = e.Write()
 		}
 		if problem != nil {
 			err = errors.Join(err, fmt.Errorf("renewing %s: %w", name, problem))

@@ -44,7 +44,7 @@ func manifest(name string, settings Settings, id pki.Identity) ([]byte, error) {
 		Settings
 		Name, MountPath, Binding string
 		Files                    map[string][]byte
-	}{settings, name, MountPath, bindingOf(settings.WorkRole), files})
+	}{settings, name, MountPath, edge.BindingOf(settings.WorkRole), files})
 	return out.Bytes(), err
 }
 
