@@ -1,13 +1,15 @@
-# A hub, Mosquitto with mutual TLS, the bridge and three simulated edges.
+# A hub, Mosquitto with mutual TLS, the bridge and three edges with the real agent.
 #
 #   docker compose up --build --wait
 #   docker compose cp hub:/state/hub/kubeconfig .
 #   export KUBECONFIG=$PWD/kubeconfig
 #   kubectl apply -f examples/work.yaml
 #   kubectl get managedclusters,manifestworks -A
+#   docker compose cp edges:/state/edges/edge-1.kubeconfig .
+#   kubectl --kubeconfig edge-1.kubeconfig get configmaps
 #
 # Add "--profile monitoring" before "up" for Grafana at http://127.0.0.1:3000.
-# The hub forgets everything when it stops. "docker compose down -v" deletes the certificates too.
+# The hub and the edges forget everything when they stop. "docker compose down -v" deletes the certificates too.
 name: ocm-mqtt-bridge
 
 x-restricted: &restricted
@@ -68,12 +70,16 @@ services:
       hub: {condition: service_healthy, restart: true}
       mosquitto: {condition: service_started}
 
+  # Each edge is an API server without nodes, and the agent that applies works to it.
   edges:
     <<: *restricted
     image: ocm-mqtt-bridge-demo
     pull_policy: never # built for the hub
     command: [edges]
+    ports: ["127.0.0.1:6444-6446:6444-6446"]
+    tmpfs: ["/tmp:uid=65532"]
     volumes:
+      - edges:/state/edges
       - edge-certs:/state/pki/clusters:ro
     depends_on:
       hub: {condition: service_healthy, restart: true}
@@ -104,6 +110,7 @@ services:
 
 volumes:
   hub:
+  edges:
   ca:
   broker-certs:
   bridge-certs:

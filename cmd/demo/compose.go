@@ -1,13 +1,15 @@
 package main
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
-	"sync"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/rest"
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/pki"
@@ -16,6 +18,8 @@ import (
 )
 
 // The two commands here are the services of docker-compose.yaml, and have its paths and names built in.
+
+var errNotInImage = errors.New("this command is only for the image of docker-compose.yaml")
 
 func newHubCommand() *cobra.Command {
 	return &cobra.Command{
@@ -27,7 +31,7 @@ func newHubCommand() *cobra.Command {
 			ctx := cmd.Context()
 			const userKubeconfig, bridgeKubeconfig = "/state/hub/kubeconfig", "/state/hub/internal.kubeconfig"
 			if _, err := os.Stat(filepath.Dir(userKubeconfig)); err != nil {
-				return errors.New("this command is only for the image of docker-compose.yaml")
+				return errNotInImage
 			}
 			if err := issueCertificates("/state/pki"); err != nil {
 				return err
@@ -75,23 +79,35 @@ func issueCertificates(dir string) error {
 func newEdgesCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:    "edges",
-		Short:  "Run the simulated edges of docker-compose.yaml",
+		Short:  "Run the edges of docker-compose.yaml: an API server and an agent for each",
 		Hidden: true,
 		Args:   cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			var running sync.WaitGroup
-			for _, name := range edgeNames {
-				id := (&pki.CA{Dir: "/state/pki"}).Cluster(name)
-				config := broker.Config{
-					URL: "mqtts://" + pki.BrokerService,
-					CA:  broker.Secret{File: id.CAFile}, Cert: broker.Secret{File: id.CertFile}, Key: broker.Secret{File: id.KeyFile},
-				}
-				if _, err := startEdge(cmd.Context(), &running, name, config, slog.With("edge", name)); err != nil {
-					return err
-				}
+			running, ctx := errgroup.WithContext(cmd.Context())
+			for i, name := range edgeNames {
+				running.Go(func() error { return runComposeEdge(ctx, name, 6444+i) })
 			}
-			running.Wait()
-			return nil
+			return running.Wait()
 		},
 	}
+}
+
+func runComposeEdge(ctx context.Context, name string, port int) error {
+	const kubeconfigs = "/state/edges"
+	if _, err := os.Stat(kubeconfigs); err != nil {
+		return errNotInImage
+	}
+	e, err := startEdge(ctx, name, fmt.Sprint("0.0.0.0:", port))
+	if err != nil {
+		return err
+	}
+	defer e.Stop()
+	if err := testbed.WriteKubeconfig(filepath.Join(kubeconfigs, name+".kubeconfig"), e.Config); err != nil {
+		return err
+	}
+	id := (&pki.CA{Dir: "/state/pki"}).Cluster(name)
+	return e.runAgent(ctx, broker.Config{
+		URL: "mqtts://" + pki.BrokerService,
+		CA:  broker.Secret{File: id.CAFile}, Cert: broker.Secret{File: id.CertFile}, Key: broker.Secret{File: id.KeyFile},
+	}, slog.Default())
 }

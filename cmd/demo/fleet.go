@@ -2,9 +2,7 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -13,7 +11,6 @@ import (
 	workv1 "open-cluster-management.io/api/work/v1"
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
-	"github.com/ocm-mqtt-bridge/bridge/internal/testing/simedge"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 )
 
@@ -54,11 +51,17 @@ func (w *world) look(ctx context.Context) (fleet, error) {
 	var f fleet
 	for _, object := range clusters {
 		c := cluster{name: object.Name, env: object.Labels["env"], state: clusterState(object)}
-		held := w.heldBy(c.name)
+		var held map[string][]string
+		if edge := w.edges[c.name]; edge != nil {
+			var err error
+			if held, err = edge.held(ctx); err != nil {
+				return nil, err
+			}
+		}
 		for _, object := range slices.Concat(works, references) {
 			if object.Namespace == c.name {
-				c.works = append(c.works, describeWork(object, held[string(object.UID)]))
-				delete(held, string(object.UID))
+				c.works = append(c.works, describeWork(object, held[object.Name]))
+				delete(held, object.Name)
 			}
 		}
 		for _, resources := range held {
@@ -68,24 +71,6 @@ func (w *world) look(ctx context.Context) (fleet, error) {
 		f = append(f, c)
 	}
 	return f, nil
-}
-
-// heldBy describes the objects of a simulated cluster, by the UID of their work.
-func (w *world) heldBy(name string) map[string][]string {
-	held := map[string][]string{}
-	if edge := w.edges[name]; edge != nil {
-		edge.Do(func(a *simedge.Agent) {
-			for _, resource := range a.Resources() {
-				var configMap struct{ Data struct{ Message string } }
-				text := resource.ID.Resource + "/" + resource.ID.Name
-				if json.Unmarshal(resource.Manifest, &configMap) == nil && configMap.Data.Message != "" {
-					text = fmt.Sprintf("%q", configMap.Data.Message)
-				}
-				held[resource.WorkUID] = append(held[resource.WorkUID], text)
-			}
-		})
-	}
-	return held
 }
 
 func clusterState(object hubObject) string {

@@ -1,5 +1,5 @@
 // Command demo shows the bridge at work on a machine that has only Go. It runs
-// an embedded hub and broker, the real bridge, and three simulated edges.
+// an embedded hub and broker, the real bridge, and three edges with the real agent.
 package main
 
 import (
@@ -27,7 +27,7 @@ func newCommand() *cobra.Command {
 	var once bool
 	cmd := &cobra.Command{
 		Use:   "demo",
-		Short: "Tour the bridge on an embedded hub and broker, with three simulated edges",
+		Short: "Tour the bridge on an embedded hub and broker, with three edges",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return run(cmd.Context(), cmd.OutOrStdout(), once)
@@ -43,8 +43,8 @@ func newCommand() *cobra.Command {
 func run(ctx context.Context, out io.Writer, once bool) error {
 	s := newScreen(out)
 	s.print(s.paint(bold, "OCM MQTT bridge") + "\n\n" +
-		"  kubectl ──▶ hub ◀──▶ bridge ◀──▶ MQTT broker ◀──▶ 3 simulated edges\n\n" +
-		s.paint(dim, "The hub is a real API server. Everything runs in this process, on loopback.") + "\n")
+		"  kubectl ──▶ hub ◀──▶ bridge ◀──▶ MQTT broker ◀──▶ 3 agents ◀──▶ 3 edges\n\n" +
+		s.paint(dim, "The hub and each edge are real API servers, without nodes. Everything runs in this process, on loopback.") + "\n")
 
 	w := new(world)
 	defer w.stop()
@@ -58,7 +58,8 @@ func run(ctx context.Context, out io.Writer, once bool) error {
 	if once {
 		return nil
 	}
-	s.print(fmt.Sprintf(invitation, s.paint(bold, "Your turn.")+" In another terminal:", w.hub.Kubeconfig, filepath.Join(w.dir, "examples"), w.listen, w.logFile()))
+	s.print(fmt.Sprintf(invitation, s.paint(bold, "Your turn.")+" In another terminal:", w.hub.Kubeconfig, filepath.Join(w.dir, "examples"),
+		w.edges["edge-1"].Kubeconfig, w.listen, w.logFile()))
 	return watch(ctx, w, s)
 }
 
@@ -70,6 +71,7 @@ const invitation = `
   kubectl apply -f %s/work.yaml
   kubectl get manifestworks -A
   kubectl label managedcluster edge-2 env=prod --overwrite
+  kubectl --kubeconfig %s delete configmap banner   # on edge-1; it comes back
 
 Metrics:  http://%s/metrics
 Log:      %s

@@ -42,12 +42,12 @@ func steps(ctx context.Context, w *world) []step {
 	return []step{{
 		"Two known edges connect",
 		func() error {
-			return errors.Join(w.accept(ctx, "edge-1"), w.accept(ctx, "edge-2"), w.addEdge(ctx, "edge-1"), w.addEdge(ctx, "edge-2"))
+			return errors.Join(w.accept(ctx, "edge-1"), w.accept(ctx, "edge-2"), w.connect(ctx, "edge-1"), w.connect(ctx, "edge-2"))
 		},
 		fleet{edge(1, online), edge(2, online)},
 	}, {
 		"A new edge asks to join, and has to wait",
-		func() error { return w.addEdge(ctx, "edge-3") },
+		func() error { return w.connect(ctx, "edge-3") },
 		fleet{edge(1, online), edge(2, online), {name: "edge-3", state: pending}},
 	}, {
 		"The hub accepts edge-3",
@@ -60,6 +60,10 @@ func steps(ctx context.Context, w *world) []step {
 	}, {
 		"edge-2 loses its network",
 		func() error { w.links["edge-2"].Cut(); return nil },
+		fleet{edge(1, online, hello1), edge(2, offline, hello1), edge(3, online, hello1)},
+	}, {
+		"Someone overwrites a ConfigMap on edge-2, and its agent repairs that with no link",
+		func() (err error) { w.remark, err = w.edges["edge-2"].overwrite(ctx, "hello", "oops"); return err },
 		fleet{edge(1, online, hello1), edge(2, offline, hello1), edge(3, online, hello1)},
 	}, {
 		"The works are updated, and edge-2 keeps running what it has",
@@ -88,6 +92,7 @@ func tour(ctx context.Context, w *world, s *screen) error {
 	var seen fleet
 	for _, step := range steps(ctx, w) {
 		start := time.Now()
+		w.remark = ""
 		err := step.act()
 		if err == nil {
 			err = testbed.Poll(ctx, stepTimeout, func(ctx context.Context) error {
@@ -110,7 +115,11 @@ func tour(ctx context.Context, w *world, s *screen) error {
 			}
 			return fmt.Errorf("the tour did not converge: %w", err)
 		}
-		s.finishStep(ctx, s.paint(green, "✓ ")+step.title+s.paint(dim, fmt.Sprintf("  %.1f s", time.Since(start).Seconds())), s.table(seen))
+		done := s.paint(green, "✓ ") + step.title + s.paint(dim, fmt.Sprintf("  %.1f s", time.Since(start).Seconds()))
+		if w.remark != "" {
+			done += "\n    " + w.remark
+		}
+		s.finishStep(ctx, done, s.table(seen))
 	}
 	return nil
 }
