@@ -53,6 +53,7 @@ func (s carelessSource) apply(e *wire.Event, condition string) {
 func TestCarelessSourceLosesWorkloads(t *testing.T) {
 	f := newFleet(t)
 	source := carelessSource{f.newEdge(f.clusterName())}
+	source.needsStockAgent("it has none of these faults")
 	source.connect()
 
 	// The delete of an old UID takes its successor.
@@ -91,6 +92,7 @@ func TestCarelessSourceLosesWorkloads(t *testing.T) {
 func TestUnansweredAgentEvictsItsWorkloads(t *testing.T) {
 	f := newFleet(t)
 	source := carelessSource{f.newEdge(f.clusterName())}
+	source.needsStockAgent("it evicts nothing")
 	source.evictAfter = time.Second
 	source.connect()
 	source.apply(source.spec("a", "web", 1, ""), workv1.WorkAvailable)

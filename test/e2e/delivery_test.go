@@ -118,11 +118,15 @@ func TestConvergedFleetGetsNoSpecsAndCausesNoWrites(t *testing.T) {
 	}
 }
 
-// Left alone, such an agent evicts everything, and it answers every question with silence.
+// Left alone, OCM's agent then evicts everything, and it answers every question with silence.
 func TestAgentThatRestartedUnheardGetsItsWorksBack(t *testing.T) {
 	t.Parallel()
 	resent := func(edge *edge, restarted time.Time, names ...string) {
 		for _, name := range names {
+			if edge.own != nil { // it has kept its works, and only has to hear of changes
+				(&work{edge: edge, name: name}).set("v2").awaitApplied()
+				continue
+			}
 			edge.await(name+" is applied again", isStatus, named(name), since(restarted), func(m message) bool { return appliedAt(1, m.status.WorkStatus()) == nil })
 		}
 		edge.requireRemoved()
@@ -181,6 +185,9 @@ func TestAuditFetchesAMissedStatusInListsThatFitThePacketLimit(t *testing.T) {
 	}
 
 	last := works[count-1]
+	if edge.own != nil { // it would put the workload back at once, unless that has completed
+		last.update(completesAtOnce).awaitCondition(workv1.WorkComplete, metav1.ConditionTrue)
+	}
 	edge.drop(func(m message) bool { return m.Action == wire.StatusUpdate })
 	edge.removeByHand(last.name)
 	last.awaitCondition(workv1.WorkAvailable, metav1.ConditionFalse)

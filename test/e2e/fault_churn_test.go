@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -36,8 +37,9 @@ const churnNamespace = "app"
 
 // A deletion is what the user asked for. It is noted before the request is made.
 type deletion struct {
-	at             time.Time
-	orphan, forced bool
+	uid, cluster, name string
+	at                 time.Time
+	orphan, forced     bool
 }
 
 // A churn is users who create, update and delete works without pause.
@@ -45,12 +47,36 @@ type churn struct {
 	f         *fleet
 	changes   atomic.Int64
 	deletions sync.Map // by UID, as a string
+	values    sync.Map // has UID/VALUE for each value that a work was seen with
 }
 
 func (c *churn) deletionOf(uid string) (deletion, bool) {
 	found, ok := c.deletions.Load(uid)
 	d, _ := found.(deletion)
 	return d, ok
+}
+
+// deletionsOf returns the deletions of one name on one cluster, oldest first.
+func (c *churn) deletionsOf(cluster, name string) (found []deletion) {
+	for _, stored := range c.deletions.Range {
+		if d := stored.(deletion); d.cluster == cluster && d.name == name {
+			found = append(found, d)
+		}
+	}
+	slices.SortFunc(found, func(a, b deletion) int { return a.at.Compare(b.at) })
+	return found
+}
+
+// noteValue comes before each change of a work, so every value of a deleted one is known.
+func (c *churn) noteValue(work *unstructured.Unstructured) {
+	manifests, _, _ := unstructured.NestedSlice(work.Object, "spec", "workload", "manifests")
+	value, _, _ := unstructured.NestedString(manifests[0].(map[string]any), "data", "value")
+	c.values.Store(string(work.GetUID())+"/"+value, nil)
+}
+
+func (c *churn) had(uid, value string) bool {
+	_, had := c.values.Load(uid + "/" + value)
+	return had
 }
 
 func workloadOf(name, value string) map[string]any {
@@ -137,6 +163,7 @@ func (c *churn) changeWork(ctx context.Context, cluster, name string, dice int, 
 	} else if err != nil || current.GetDeletionTimestamp() != nil {
 		return err
 	}
+	c.noteValue(current)
 	_, orphan, _ := unstructured.NestedMap(current.Object, "spec", "deleteOption") // absent unless set below
 	switch {
 	case dice < 60:
@@ -179,7 +206,7 @@ func (c *churn) changeReference(ctx context.Context, cluster, name string, dice 
 }
 
 func (c *churn) delete(ctx context.Context, objects dynamic.ResourceInterface, current *unstructured.Unstructured, d deletion) error {
-	d.at = time.Now()
-	c.deletions.Store(string(current.GetUID()), d)
+	d.uid, d.cluster, d.name, d.at = string(current.GetUID()), current.GetNamespace(), current.GetName(), time.Now()
+	c.deletions.Store(d.uid, d)
 	return c.counted(objects.Delete(ctx, current.GetName(), *metav1.NewPreconditionDeleteOptions(string(current.GetUID()))))
 }

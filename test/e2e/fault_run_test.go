@@ -11,39 +11,46 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/testing/simedge"
 	"github.com/ocm-mqtt-bridge/bridge/internal/testing/testbed"
-	"github.com/ocm-mqtt-bridge/bridge/pkg/broker"
-	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
 
 // The full run:
 //
-//	BRIDGE_E2E=real go test ./test/e2e -run TestFaultRun -v -timeout 30m -faults.clusters=100 -faults.count=240
+//	BRIDGE_E2E=real go test ./test/e2e -run TestFaultRun -v -timeout 30m -faults.clusters=100 -faults.count=280
 var (
 	faultSeed     = flag.Uint64("faults.seed", 1, "seed of the fault run's faults and changes; their timing still varies")
-	faultClusters = flag.Int("faults.clusters", 12, "clusters in the fault run")
-	faultCount    = flag.Int("faults.count", 24, "faults in the fault run; each 24 have every kind")
+	faultClusters = flag.Int("faults.clusters", 12, "simulated clusters in the fault run")
+	faultAgents   = flag.Int("faults.agents", 2, "clusters with our agent in the fault run, at least 1")
+	faultCount    = flag.Int("faults.count", 28, "faults in the fault run; each 28 have every kind")
 )
 
 const (
 	faultKeepAlive     = 5 * time.Second
 	churnWorkers       = 4
-	faultsInRound      = 48
+	faultsInRound      = 56
 	convergenceTimeout = 5 * time.Minute
 )
 
-// A faultyEdge is a simulated edge at the stock agent's pace, behind a link of its own.
+// A faultyEdge is an agent behind a link of its own.
 type faultyEdge struct {
-	*simedge.Edge
+	faultyAgent
 	name string
 	link *testbed.Proxy
+}
+
+type faultyAgent interface {
+	kill()
+	restart()
+	setClockBack()
+	// judge compares the edge with its works and references, and with what the users asked for.
+	judge(v *verdict, users *churn, objects []wanted)
 }
 
 type faultRun struct {
 	*fleet
 	random   *rand.Rand
 	edges    []*faultyEdge
+	own      []faultyOwnAgent // also among edges
 	replicas []*daemon
 	link     *testbed.Proxy // between both replicas and the broker
 	lossy    atomic.Bool
@@ -71,10 +78,10 @@ var faults = []fault{
 	{"kill -9 of the broker", 2, func(r *faultRun) func() { must(r.t, r.broker.Restart(r.ctx)); return nil }},
 	{"cut of the bridge's link", 1, func(r *faultRun) func() { r.link.Cut(); return r.link.Restore }},
 	{"blackhole on the bridge's link", 1, func(r *faultRun) func() { r.link.Blackhole(); return r.link.Restore }},
-	{"kill of edges", 5, func(r *faultRun) func() { return r.onSomeEdges((*faultyEdge).Kill, r.restartEdge) }},
-	{"restart of edges with the clock set back", 2, func(r *faultRun) func() {
-		return r.onSomeEdges(func(e *faultyEdge) { e.Do(func(a *simedge.Agent) { a.ShiftClock(-time.Hour) }) }, r.restartEdge)
-	}},
+	{"kill of edges", 5, func(r *faultRun) func() { return r.onSomeEdges((*faultyEdge).kill, (*faultyEdge).restart) }},
+	{"restart of edges with the clock set back", 2, func(r *faultRun) func() { return r.onSomeEdges((*faultyEdge).setClockBack, (*faultyEdge).restart) }},
+	{"kill -9 of our agent", 3, func(r *faultRun) func() { a := r.someOwnAgent(); a.kill(); return a.restart }},
+	{"kill -9 of an edge's API server", 1, func(r *faultRun) func() { must(r.t, r.someOwnAgent().cluster.Restart(r.ctx)); return nil }},
 	{"cut of edges' links", 4, func(r *faultRun) func() {
 		return r.onSomeEdges(func(e *faultyEdge) { e.link.Cut() }, func(e *faultyEdge) { e.link.Restore() })
 	}},
@@ -82,8 +89,6 @@ var faults = []fault{
 		return r.onSomeEdges(func(e *faultyEdge) { e.link.Blackhole() }, func(e *faultyEdge) { e.link.Restore() })
 	}},
 }
-
-func (r *faultRun) restartEdge(e *faultyEdge) { must(r.t, e.Restart()) }
 
 // onSomeEdges strikes up to a tenth of the fleet.
 func (r *faultRun) onSomeEdges(strike, repair func(*faultyEdge)) func() {
@@ -172,22 +177,16 @@ func startFaultRun(f *fleet) *faultRun {
 			"--leader-elect", "--leader-elect-namespace", f.source, "--template-namespace", f.source, "--audit-interval=20s", "--stray-grace=10s"))
 	}
 	for range *faultClusters {
-		edge := &faultyEdge{name: f.clusterName(), link: f.proxy(f.broker.Addr)}
-		f.createCluster(edge.name)
-		var err error
-		edge.Edge, err = simedge.Start(f.ctx, simedge.Options{
-			Config: simedge.Config{Cluster: edge.name}, Topics: f.topics,
-			Broker:    broker.Config{URL: f.broker.URLVia(edge.link.Addr), KeepAlive: faultKeepAlive},
-			Intercept: func(simedge.Direction, *wire.Event) bool { return !r.lossy.Load() || rand.IntN(50) > 0 },
-		})
-		must(f.t, err)
-		r.edges = append(r.edges, edge)
+		r.addSimulator()
+	}
+	for range max(1, *faultAgents) {
+		r.addOwnAgent()
 	}
 	return r
 }
 
-// The edges are always simulated: only they can tell of every removal, and a hundred fit on one machine.
-// They lose one message in fifty on top of the faults, and a real broker queues only ten for each client.
+// Most edges are simulated, since a hundred of those fit on one machine. The others are our agent on an API server.
+// All lose one message in fifty on top of the faults, and a real broker queues only ten for each client.
 func TestFaultRunLosesNothingAndConverges(t *testing.T) {
 	r := startFaultRun(newFleet(t))
 	users := &churn{f: r.fleet}

@@ -3,17 +3,15 @@ package e2e
 import (
 	"context"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/dynamic"
 	workv1 "open-cluster-management.io/api/work/v1"
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/testing/simedge"
-	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
 
 // A verdict compares the hub, the edges and what the users asked for.
@@ -54,7 +52,29 @@ type hubObject struct {
 		Workload workv1.ManifestsTemplate `json:"workload"`
 		Template workv1.ManifestWorkSpec  `json:"manifestWorkTemplate"`
 	} `json:"spec"`
-	Status workv1.ManifestWorkStatus `json:"status"`
+	Status struct {
+		workv1.ManifestWorkStatus `json:",inline"`
+
+		TemplateGeneration int64 `json:"templateGeneration"`
+	} `json:"status"`
+}
+
+// A wanted is a work or a reference, with the data that its workload should have.
+type wanted struct {
+	hubObject
+	template *hubObject // nil for a work
+	want     map[string]string
+}
+
+func (w wanted) String() string { return fmt.Sprintf("%s/%s (%s)", w.Namespace, w.Name, w.UID) }
+
+// saysApplied reports whether the hub shows the latest spec as applied. A reference's conditions count versions on the wire.
+func (w wanted) saysApplied() bool {
+	if w.template == nil {
+		return appliedAt(w.Generation, w.Status.ManifestWorkStatus) == nil
+	}
+	applied := meta.FindStatusCondition(w.Status.Conditions, workv1.WorkApplied)
+	return applied != nil && w.Status.TemplateGeneration == w.template.Generation && appliedAt(applied.ObservedGeneration, w.Status.ManifestWorkStatus) == nil
 }
 
 func listHubObjects(ctx context.Context, kinds ...dynamic.ResourceInterface) (map[string][]hubObject, error) {
@@ -81,52 +101,31 @@ func (c *churn) judge(ctx context.Context, edges []*faultyEdge) (*verdict, error
 	if err != nil {
 		return nil, err
 	}
-	templates := map[string][]workv1.Manifest{}
+	templates := map[string]*hubObject{}
 	for _, template := range objects[c.f.source] {
-		templates[template.Name] = template.Spec.Template.Workload.Manifests
+		templates[template.Name] = &template
 	}
 	v := &verdict{faults: map[string][]string{}}
 	for _, edge := range edges {
-		edge.Do(func(agent *simedge.Agent) {
-			known := map[string]bool{}
-			for _, object := range objects[edge.name] {
-				known[string(object.UID)] = true
-				v.judgeWork(agent, object, slices.Concat(object.Spec.Workload.Manifests, templates[object.Name])[0])
+		var all []wanted
+		for _, object := range objects[edge.name] {
+			manifests, template := object.Spec.Workload.Manifests, templates[object.Name]
+			if template != nil {
+				manifests = template.Spec.Template.Workload.Manifests
 			}
-			for _, resource := range agent.Resources() {
-				// Nobody may know of a work whose finalizer was stripped. The agent evicts it in the end.
-				if d, _ := c.deletionOf(resource.WorkUID); !known[resource.WorkUID] && !d.orphan && !d.forced {
-					v.add(leftBehind, "%s/%s of %s", edge.name, resource.ID.Name, resource.WorkUID)
-				}
-			}
-			for _, incident := range agent.History() {
-				v.removals++
-				if d, asked := c.deletionOf(incident.WorkUID); !asked || d.orphan || incident.At.Before(d.at) || incident.Cause != simedge.Deleted {
-					v.add(wrongDeletion, "%s: %v; the user asked for %+v", edge.name, incident, d)
-				}
-			}
-		})
+			all = append(all, wanted{object, template, dataOf(simedge.Resource{Manifest: manifests[0].Raw})})
+		}
+		edge.judge(v, c, all)
 	}
 	return v, nil
 }
 
-func (v *verdict) judgeWork(agent *simedge.Agent, object hubObject, manifest workv1.Manifest) {
-	id := fmt.Sprintf("%s/%s (%s)", object.Namespace, object.Name, object.UID)
+// isLive counts an object, as a fault if it is still being deleted.
+func (v *verdict) isLive(object wanted) bool {
 	if object.DeletionTimestamp != nil {
-		v.add(stuckFinalizer, "%s since %s", id, object.DeletionTimestamp)
-		return
+		v.add(stuckFinalizer, "%v since %s", object, object.DeletionTimestamp)
+		return false
 	}
 	v.works++
-	held, _ := agent.Work(object.Name)
-	running, _ := agent.Resource(simedge.ConfigMap(churnNamespace, object.Name))
-	want := dataOf(simedge.Resource{Manifest: manifest.Raw})
-	if held.UID != object.UID || held.DeletionTimestamp != nil || held.Labels["value"] != object.Labels["value"] || !maps.Equal(dataOf(running), want) {
-		v.add(wrongWorkload, "%s should run %v, and the edge holds %q with %v", id, want, held.UID, dataOf(running))
-		return
-	}
-	onHub, _ := wire.StatusHash(object.Status) // both have been JSON
-	onEdge, _ := wire.StatusHash(held.Status)
-	if onHub != onEdge || appliedAt(held.Generation, object.Status) != nil {
-		v.add(staleStatus, "%s has %v on the hub, and %v on the edge", id, object.Status.Conditions, held.Status.Conditions)
-	}
+	return true
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/eclipse/paho.golang/paho"
+	"go.yaml.in/yaml/v3"
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/testing/testbed"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/broker"
@@ -67,7 +68,8 @@ func (f *fleet) newEdge(name string) *edge {
 func (f *fleet) newEdgeWith(name string, newAgent func(*edge) workAgent) *edge {
 	f.t.Helper()
 	// Our agent also joins and sends heartbeats, which other tests are about.
-	e := &edge{f: f, name: name, tap: f.startTap(wire.Clusters, wire.Leases, wire.AddOns, wire.AddOnsV1beta1), evictAfter: time.Hour}
+	other := wire.RegistrationTopics(f.source)
+	e := &edge{f: f, name: name, tap: f.startTap(other.SourceEvents.For(name), other.AgentEvents.For(name)), evictAfter: time.Hour}
 	e.link = f.proxy(e.tap.Addr().String())
 	e.workAgent = newAgent(e)
 	f.t.Cleanup(func() {
@@ -83,13 +85,25 @@ func (f *fleet) newEdgeWith(name string, newAgent func(*edge) workAgent) *edge {
 	return e
 }
 
-// connect starts the agent, or restarts it with an empty memory, and waits until it has subscribed.
+// connect starts the agent, or kills and restarts it, and waits until it has subscribed.
 func (e *edge) connect() {
 	e.f.t.Helper()
 	e.kill()
 	started := time.Now()
 	e.start(e.link.Addr)
 	e.await("the agent has started", isSpecRequest, since(started))
+}
+
+// mqttConfig writes the file that tells an agent its broker and topics, and returns its path.
+func (e *edge) mqttConfig(brokerHost string) string {
+	e.f.t.Helper()
+	all, own := e.f.topics, func(topic wire.Topic) wire.Topic { return wire.Topic(topic.For(e.name)) }
+	config, err := yaml.Marshal(broker.File{BrokerHost: brokerHost, Topics: wire.Topics{
+		SourceEvents: own(all.SourceEvents), AgentEvents: own(all.AgentEvents),
+		SourceBroadcast: all.SourceBroadcast, AgentBroadcast: own(all.AgentBroadcast),
+	}})
+	must(e.f.t, err)
+	return e.f.file("mqtt.yaml", string(config))
 }
 
 // await returns the first message that matches, whenever it passed or passes.

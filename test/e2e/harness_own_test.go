@@ -53,8 +53,24 @@ func (a *ownAgent) start(brokerHost string) {
 	a.f.t.Helper()
 	a.daemon = a.f.launch(append([]string{
 		"agent", "--apply-works", "--cluster-name", a.edge.name, "--kubeconfig", a.kubeconfig, "--namespace", a.namespace, "--agent-id", a.id,
-		"--broker", "mqtt://" + brokerHost, "--source-id", a.f.source,
+		"--mqtt-config", a.edge.mqttConfig(brokerHost),
 	}, a.flags...))
+}
+
+// needsStockAgent skips a test about a trait of OCM's agent and its simulator, if the agent is ours.
+func (e *edge) needsStockAgent(because string) {
+	e.f.t.Helper()
+	if e.own != nil {
+		e.f.t.Skip("not for our agent: " + because)
+	}
+}
+
+// proofOfMetadata matches the messages that show a work's labels and annotations. OCM's agent echoes them, and ours does not.
+func (e *edge) proofOfMetadata() match {
+	if e.own != nil {
+		return isSpec
+	}
+	return isStatus
 }
 
 func (a *ownAgent) kill() {

@@ -66,18 +66,27 @@ func (f *fleet) newSite(cluster *edgeCluster, namespace string) *site {
 	must(f.t, cluster.EnsureNamespace(f.ctx, namespace))
 	s := &site{f: f, cluster: cluster, configMaps: cluster.Kube.CoreV1().ConfigMaps(namespace)}
 	informer := corev1informers.NewConfigMapInformer(cluster.Kube, namespace, 0, nil)
-	_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{DeleteFunc: func(object any) {
-		if missed, ok := object.(cache.DeletedFinalStateUnknown); ok {
-			object = missed.Obj
-		}
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.gone = append(s.gone, removal{object.(*corev1.ConfigMap), time.Now()})
-	}})
+	_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
+		DeleteFunc: s.noteRemoval,
+		UpdateFunc: func(old, now any) {
+			if old.(*corev1.ConfigMap).UID != now.(*corev1.ConfigMap).UID { // it was made again while the watch was down
+				s.noteRemoval(old)
+			}
+		},
+	})
 	must(f.t, err)
 	go informer.RunWithContext(f.ctx)
 	eventually(f.t, "the edge's workloads are watched", func() error { return expect(informer.HasSynced(), "they are not") })
 	return s
+}
+
+func (s *site) noteRemoval(object any) {
+	if missed, ok := object.(cache.DeletedFinalStateUnknown); ok {
+		object = missed.Obj
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.gone = append(s.gone, removal{object.(*corev1.ConfigMap), time.Now()})
 }
 
 func (s *site) workload(name string) map[string]string {

@@ -3,11 +3,7 @@ package e2e
 import (
 	"context"
 
-	"go.yaml.in/yaml/v3"
-
 	"github.com/ocm-mqtt-bridge/bridge/internal/testing/testbed"
-	"github.com/ocm-mqtt-bridge/bridge/pkg/broker"
-	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
 
 // stockCluster is the one real cluster under all stock agents. Each has its own
@@ -52,15 +48,9 @@ func newStockAgent(e *edge) workAgent {
 func (s *stockWorkAgent) start(brokerHost string) {
 	f, name := s.edge.f, s.edge.name
 	f.t.Helper()
-	own := func(topic wire.Topic) wire.Topic { return wire.Topic(topic.For(name)) }
-	config, err := yaml.Marshal(broker.File{BrokerHost: brokerHost, Topics: wire.Topics{
-		SourceEvents: own(f.topics.SourceEvents), AgentEvents: own(f.topics.AgentEvents),
-		SourceBroadcast: f.topics.SourceBroadcast, AgentBroadcast: own(f.topics.AgentBroadcast),
-	}})
-	must(f.t, err)
 	process, err := testbed.StartProcess(stockAgent, "agent",
 		"--spoke-cluster-name="+name, "--agent-id="+name, "--cloudevents-client-id="+name+"-work-agent",
-		"--workload-source-driver=mqtt", "--workload-source-config="+f.file("mqtt.yaml", string(config)),
+		"--workload-source-driver=mqtt", "--workload-source-config="+s.edge.mqttConfig(brokerHost),
 		"--kubeconfig="+s.cluster.Kubeconfig, "--namespace="+name, "--listen="+testbed.FreeAddr(), "--disable-leader-election",
 		"--appliedmanifestwork-eviction-grace-period="+s.edge.evictAfter.String(), "--status-sync-interval=2s")
 	must(f.t, err)

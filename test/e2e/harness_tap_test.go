@@ -51,14 +51,10 @@ func toEdge(m message) bool          { return m.toEdge }
 func fromEdge(m message) bool        { return !m.toEdge }
 func wasDropped(m message) bool      { return m.dropped }
 func isDelete(m message) bool        { return m.toEdge && !m.DeletedAt.IsZero() }
-func isSpec(m message) bool          { return m.toEdge && isAboutOne(m) && !isDelete(m) }
+func isSpec(m message) bool          { return m.toEdge && m.ResourceID != "" && !isDelete(m) }
 func isStatusRequest(m message) bool { return m.Action == wire.StatusResyncRequest }
 func isSpecRequest(m message) bool   { return m.Action == wire.SpecResyncRequest }
-func isStatus(m message) bool        { return !m.toEdge && isAboutOne(m) }
-
-func isAboutOne(m message) bool {
-	return m.ResourceID != "" && m.Action != wire.SpecSettleRequest && m.Action != wire.SpecSettled // their id is a token
-}
+func isStatus(m message) bool        { return !m.toEdge && m.ResourceID != "" }
 
 func isDeleted(m message) bool {
 	return meta.IsStatusConditionTrue(m.status.Conditions, wire.WorkDeleted)
@@ -76,7 +72,7 @@ func (m message) matches(all []match) bool {
 type tap struct {
 	net.Listener
 	broker  string
-	ignored []wire.Kind // neither recorded nor dropped
+	ignored []string // topics that are neither recorded nor dropped
 
 	mu    sync.Mutex
 	log   []message
@@ -88,7 +84,7 @@ type dropRule struct {
 	left    int // negative for no limit
 }
 
-func (f *fleet) startTap(ignored ...wire.Kind) *tap {
+func (f *fleet) startTap(ignored ...string) *tap {
 	f.t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(f.t, err)
@@ -138,8 +134,11 @@ func (t *tap) forward(from, to net.Conn, toEdge bool) {
 
 func (t *tap) drops(packet *paho.Publish, toEdge bool) bool {
 	event, err := wire.Decode(packet)
-	if err != nil || slices.Contains(t.ignored, event.Kind) {
+	if err != nil || slices.Contains(t.ignored, packet.Topic) {
 		return false
+	}
+	if event.Action == wire.SpecSettleRequest || event.Action == wire.SpecSettled {
+		event.ResourceID = "" // it is a token, and tests take an id for a work's
 	}
 	m := message{Event: event, packet: packet, toEdge: toEdge}
 	// Either part may be absent.

@@ -82,7 +82,9 @@ func TestAStockWorkAgentMakesAPendingClusterThatIsNeverMarked(t *testing.T) {
 	f := newFleet(t)
 	b := f.startBridge()
 	m := f.newMember()
-	f.newEdge(m.name).connect()
+	edge := f.newEdge(m.name)
+	edge.needsStockAgent("it also joins and sends heartbeats")
+	edge.connect()
 	if c := m.get(); c.Spec.HubAcceptsClient || c.Labels[v1alpha1.SourceLabel] != f.source {
 		t.Fatalf("the cluster is %+v", c)
 	}

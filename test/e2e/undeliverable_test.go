@@ -99,7 +99,7 @@ func TestAwkwardMetadataCostsNeitherTheWorkNorTheConnection(t *testing.T) {
 		edge.createWork("many-annotations", "v1", annotated(many)),
 	} {
 		w.awaitApplied()
-		edge.await("the plain annotation arrives", isStatus, w.is, func(m message) bool { return m.meta.Annotations["plain"] == "kept é" })
+		edge.await("the plain annotation arrives", edge.proofOfMetadata(), w.is, func(m message) bool { return m.meta.Annotations["plain"] == "kept é" })
 		w.delete().awaitGone()
 	}
 	if connections := edge.messages(isSpecRequest); len(connections) != 1 {

@@ -30,9 +30,9 @@ func TestWorkIsCreatedUpdatedAndDeleted(t *testing.T) {
 	web.set("v2").awaitApplied()
 
 	web.update(func(w *workv1.ManifestWork) { w.Labels = map[string]string{"team": "a"} })
-	edge.await("the edge echoes the label", isStatus, func(m message) bool { return m.meta.Labels["team"] == "a" })
+	edge.await("the edge gets the label", edge.proofOfMetadata(), func(m message) bool { return m.meta.Labels["team"] == "a" })
 	web.update(func(w *workv1.ManifestWork) { w.Annotations = map[string]string{"note": "b"} })
-	edge.await("the edge echoes the annotation", isStatus, func(m message) bool { return m.meta.Annotations["note"] == "b" })
+	edge.await("the edge gets the annotation", edge.proofOfMetadata(), func(m message) bool { return m.meta.Annotations["note"] == "b" })
 	edge.requireRemoved()
 
 	web.delete().awaitGone()
