@@ -95,6 +95,21 @@ func TestDeleteWaitsForFinalizersAndSaysSo(t *testing.T) {
 	e.requireRemoved("operator")
 }
 
+func TestRepairLeavesOffAFinalizerThatWasRemoved(t *testing.T) {
+	e := ownFleet(newFleet(t))
+	config := e.object("configmaps", "config")
+	w := e.createWork("app", "", e.holding(
+		`{apiVersion: v1, kind: ConfigMap, metadata: {namespace: $NS, name: config, finalizers: [example.com/hold]}, data: {value: ours}}`)).applied()
+	config.require(".metadata.finalizers", `["example.com/hold"]`)
+
+	config.patch(`{metadata: {finalizers: null}, data: {value: local}}`)
+	config.await(".data.value", "ours")
+	config.require(".metadata.finalizers", "")
+
+	w.delete().awaitGone()
+	e.requireRemoved("config")
+}
+
 func TestResourceThatMovesBetweenWorksIsNeverDeleted(t *testing.T) {
 	e := ownFleet(newFleet(t))
 	moving, staying := settings("moving", `{value: x}`), settings("staying", `{}`)

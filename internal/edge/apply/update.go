@@ -73,6 +73,10 @@ func (a *Applier) serverSideApply(ctx context.Context, r *resource, m *Manifest,
 		if pause := r.fight.pause(time.Now()); pause > 0 {
 			return Failure{ReasonConflict, Contested{pause, r.rival(settings.manager)}}
 		}
+		if r.current != nil {
+			// Whoever took a finalizer off means the resource to go. Put back, it could block that delete for ever.
+			wanted.SetFinalizers(slices.DeleteFunc(wanted.GetFinalizers(), func(f string) bool { return !slices.Contains(r.meta().Finalizers, f) }))
+		}
 	}
 	if err := a.authorizeWrite(ctx, r, m); err != nil {
 		return err
