@@ -6,8 +6,6 @@ import (
 	"time"
 
 	workv1 "open-cluster-management.io/api/work/v1"
-
-	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 )
 
 // A Lifetime is where a work stands with its ttlSecondsAfterFinished.
@@ -46,7 +44,7 @@ func (w *Work) Lifetime(template *Template, now time.Time) Lifetime {
 		return Lifetime{}
 	}
 	ttl, subject := *spec.ttl, fmt.Sprintf("%s/%d", w.UID, version)
-	text, stamped, _ := strings.Cut(w.Annotations[v1alpha1.CompletedAtAnnotation], " ")
+	text, stamped, _ := strings.Cut(w.completedAt, " ")
 	completed, err := time.Parse(time.RFC3339Nano, text)
 	switch ends := completed.Add(ttl); {
 	case ttl > 0 && (err != nil || stamped != subject):

@@ -25,7 +25,7 @@ func (w *Work) trimMetadata() {
 	trim := func(all map[string]string) (kept map[string]string) {
 		bySize := func(a, b string) int { return cmp.Or(cmp.Compare(len(all[a]), len(all[b])), cmp.Compare(a, b)) }
 		for _, key := range slices.SortedFunc(maps.Keys(all), bySize) {
-			if key == corev1.LastAppliedConfigAnnotation || key == v1alpha1.DeleteSentAnnotation || len(all[key]) > maxMetadataBytes {
+			if key == corev1.LastAppliedConfigAnnotation || key == v1alpha1.DeleteSentAnnotation || key == v1alpha1.CompletedAtAnnotation || len(all[key]) > maxMetadataBytes {
 				continue
 			}
 			entry, _ := jsonv1.Marshal([]string{key, all[key]}) // strings always encode

@@ -19,6 +19,7 @@ type Work struct {
 	metav1.ObjectMeta
 	metadataDigest string
 	metadataBytes  int
+	completedAt    string // the value of CompletedAtAnnotation
 
 	// Spec is nil for a reference, and while the cluster is not served.
 	Spec *Spec
@@ -120,6 +121,7 @@ func New(metadata metav1.ObjectMeta) *Work {
 	work := &Work{ObjectMeta: metadata}
 	work.ManagedFields, work.OwnerReferences = nil, nil
 	work.DeleteSent = work.Terminating() && work.Annotations[v1alpha1.DeleteSentAnnotation] == string(work.UID)
+	work.completedAt = work.Annotations[v1alpha1.CompletedAtAnnotation]
 	work.trimMetadata()
 	return work
 }
