@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
+	workv1 "open-cluster-management.io/api/work/v1"
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
 )
@@ -35,7 +36,25 @@ type object struct {
 		Version            struct {
 			Kubernetes string `json:"kubernetes"`
 		} `json:"version"`
+		ResourceStatus struct {
+			Manifests []struct {
+				Feedback workv1.StatusFeedbackResult `json:"statusFeedback"`
+			} `json:"manifests"`
+		} `json:"resourceStatus"`
 	} `json:"status"`
+	gone bool // a view saw its deletion
+}
+
+// feedback returns the integers that a work's feedback rules gave.
+func (o *object) feedback() (values []int64) {
+	for _, m := range o.Status.ResourceStatus.Manifests {
+		for _, v := range m.Feedback.Values {
+			if v.Value.Integer != nil {
+				values = append(values, *v.Value.Integer)
+			}
+		}
+	}
+	return values
 }
 
 func (o *object) key() key { return key{o.Metadata.Namespace, o.Metadata.Name} }
@@ -96,6 +115,11 @@ func (c *apiClient) create(ctx context.Context, r kube.Resource, k key, body fie
 
 func (c *apiClient) patch(ctx context.Context, r kube.Resource, k key, body fields) (*object, error) {
 	return c.write(ctx, c.request(http.MethodPatch, r, k.namespace).Name(k.name), string(types.MergePatchType), body)
+}
+
+func (c *apiClient) delete(ctx context.Context, r kube.Resource, k key) error {
+	c.writes.Add(1)
+	return c.request(http.MethodDelete, r, k.namespace).Name(k.name).Do(ctx).Error()
 }
 
 // putStatus is the cheapest status write that keeps other tools' field ownership: a PUT without the spec.

@@ -4,10 +4,13 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
+	"os"
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -15,11 +18,27 @@ import (
 	"github.com/ocm-mqtt-bridge/bridge/internal/testing/testbed"
 )
 
+var binaryDir string
+
+func TestMain(m *testing.M) {
+	var err error
+	if binaryDir, err = os.MkdirTemp("", "bridge-bench-test-"); err != nil {
+		panic(err)
+	}
+	defer os.RemoveAll(binaryDir)
+	m.Run()
+}
+
+var buildOnce = sync.OnceValues(func() ([]string, error) { return buildDefaultBridge(context.Background(), binaryDir) })
+
 func TestEveryScenarioEndsInTheRightState(t *testing.T) {
+	t.Parallel()
 	b := tinyBench(t)
 	for _, s := range scenarios {
 		t.Run(s.name, func(t *testing.T) {
-			if b.real && !slices.Contains([]string{"rollout", "templates", "profiles", "addons"}, s.name) {
+			if s.name == realEdgeScenario {
+				t.Skip("it has a test of its own, which starts one edge instead of one for each contender")
+			} else if b.real && !slices.Contains([]string{"rollout", "templates", "profiles", "addons"}, s.name) {
 				t.Skip("a real hub is slow to start, and four scenarios write every kind that the others do")
 			}
 			t.Parallel()
@@ -38,6 +57,7 @@ func TestEveryScenarioEndsInTheRightState(t *testing.T) {
 }
 
 func TestAWrongFinalStateFailsTheRun(t *testing.T) {
+	t.Parallel()
 	b := tinyBench(t)
 	b.size = size{clusters: 1, works: 1}
 	err := b.onRig(t.Context(), func(ctx context.Context, r *rig) error {
@@ -70,6 +90,37 @@ func TestAWrongFinalStateFailsTheRun(t *testing.T) {
 	}
 }
 
+func TestARealEdgeIsChecked(t *testing.T) {
+	if !testbed.Real() {
+		t.Skip("only kube-apiserver has Deployments")
+	}
+	t.Parallel()
+	b := tinyBench(t)
+	b.real, b.size = false, size{clusters: 1} // the embedded hub starts sooner
+	a := apps{"work", 2, 4}
+	err := b.onSite(t.Context(), ownAgent, func(ctx context.Context, s *site) error {
+		if _, err := s.compete(ctx, a); err != nil {
+			return err
+		}
+		s.contender = bareClient
+		for _, tc := range []struct {
+			bringTo, checkFor int
+			want              string
+		}{{created, edited, "differs from version 2"}, {edited, deleted, "still has ConfigMap"}, {deleted, created, "lacks 4 configmaps"}} {
+			if err := errors.Join(s.bringTo(ctx, a, tc.bringTo), a.verify(ctx, s.edge, tc.bringTo)); err != nil {
+				return err
+			}
+			if err := a.verify(ctx, s.edge, tc.checkFor); err == nil || !strings.Contains(err.Error(), tc.want) {
+				t.Errorf("got %v, want an error with %q", err, tc.want)
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
 func TestShapesHaveTheirStatedSizes(t *testing.T) {
 	about := func(value any, want int) {
 		if data, err := json.Marshal(value); err != nil || len(data) < want*9/10 || len(data) > want*11/10 {
@@ -83,6 +134,7 @@ func TestShapesHaveTheirStatedSizes(t *testing.T) {
 		about(tc.spec(0), tc.specBytes)
 		about(workState{version: 1, manifests: tc.manifests, available: true}.status(), tc.statusBytes)
 	}
+	about(apps{"work", 1, len(appParts)}.spec(0, created), 2000)
 }
 
 func tinyBench(t *testing.T) bench {
@@ -93,7 +145,7 @@ func tinyBench(t *testing.T) bench {
 	if err := testbed.DependOnSource(t.Context()); err != nil {
 		t.Fatal(err)
 	}
-	command, err := buildDefaultBridge(t.Context(), t.TempDir())
+	command, err := buildOnce()
 	if err != nil {
 		t.Fatal(err)
 	}

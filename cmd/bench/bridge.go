@@ -89,18 +89,20 @@ func (r *rig) bridgeWrites(ctx context.Context) (int, error) {
 }
 
 // awaitQuietHub waits for a second in which nothing but heartbeats is written.
-func (r *rig) awaitQuietHub(ctx context.Context) error {
+func (r *rig) awaitQuietHub(ctx context.Context) error { return r.awaitQuiet(ctx, r.hub, kindsWritten) }
+
+func (r *rig) awaitQuiet(ctx context.Context, server *testbed.Hub, kinds string) error {
 	for last := -1; ; {
-		metrics, err := r.hub.Metrics(ctx)
+		metrics, err := server.Metrics(ctx)
 		if err != nil {
 			return err
 		}
-		writes := metrics.Writes(kindsWritten)
+		writes := metrics.Writes(kinds)
 		if writes == last {
 			return nil
 		}
 		last = writes
-		r.out.progress("waiting for the hub to go quiet: %d writes so far", writes)
+		r.out.progress("waiting for the API server to go quiet: %d writes so far", writes)
 		if err := r.idle(ctx, "", time.Second); err != nil {
 			return err
 		}
@@ -110,7 +112,7 @@ func (r *rig) awaitQuietHub(ctx context.Context) error {
 // profile saves CPU profiles until it is stopped, and then the heap. A phase's
 // length is not known ahead, so it takes short ones, which `go tool pprof` merges.
 func (r *rig) profile(ctx context.Context) (stop func() error) {
-	if r.profileDir == "" {
+	if r.profileDir == "" || r.pprofAddr == "" {
 		return func() error { return nil }
 	}
 	save := func(kind, query string) error {

@@ -20,11 +20,13 @@ import (
 type options struct {
 	real, tls, json bool
 	clusters, works int
+	manifests       int
 	scale           float64
 	samples         int
 	floodRate       int
 	watch, stall    time.Duration
 	bridge          string
+	stockAgent      string
 	profileDir      string
 	mosquittoConfig string
 }
@@ -46,6 +48,7 @@ func newCommand() *cobra.Command {
 		Long:  "Measure the bridge beside a bare client. Run it from a checkout, on Linux.\nThe default is rollout and storm.\n\n" + describeScenarios(),
 		Example: `  go run ./cmd/bench --real rollout storm
   go run ./cmd/bench --real --tls --scale 10 joins
+  go run ./cmd/bench --real --stock-agent ./work edge
   go run ./cmd/bench --profile /tmp/p storm && go tool pprof /tmp/p/storm-cpu-*`,
 		SilenceUsage: true,
 		RunE: func(cmd *cobra.Command, names []string) error {
@@ -58,12 +61,14 @@ func newCommand() *cobra.Command {
 	flags.BoolVar(&opts.json, "json", false, "print each figure as a line of JSON")
 	flags.IntVar(&opts.clusters, "clusters", 0, "number of clusters (default: the scenario's)")
 	flags.IntVar(&opts.works, "works", 0, "number of works in all (default: the scenario's)")
+	flags.IntVar(&opts.manifests, "manifests", len(appParts), "number of manifests in each work of the scenario edge")
 	flags.Float64Var(&opts.scale, "scale", 1, "multiply the scenario's sizes")
 	flags.IntVar(&opts.samples, "samples", 200, "samples for each latency")
 	flags.IntVar(&opts.floodRate, "flood-rate", 5000, "statuses a second from the flooding cluster")
-	flags.DurationVar(&opts.watch, "watch", 0, "how long to watch a steady state (default: 2m for a fleet at rest, else 10s)")
+	flags.DurationVar(&opts.watch, "watch", 0, "how long to watch a steady state (default: 2m for a fleet at rest, 30s for an edge, else 10s)")
 	flags.DurationVar(&opts.stall, "stall", 2*time.Minute, "fail after this long without progress")
 	flags.StringVar(&opts.bridge, "bridge", "", "command to drive, which serves /readyz at {listen} (default: this checkout's\n\"bridge "+defaultBridgeArgs+"\"; {broker} is the URL)")
+	flags.StringVar(&opts.stockAgent, "stock-agent", "", "`path` of OCM's work binary, for the scenario edge to compare with")
 	flags.StringVar(&opts.profileDir, "profile", "", "save the bridge's CPU and heap profiles in this `directory`")
 	flags.StringVar(&opts.mosquittoConfig, "mosquitto-config", "", "`lines` to add to Mosquitto's defaults")
 	return cmd
@@ -73,7 +78,10 @@ func run(ctx context.Context, opts options, names []string, stdout, stderr io.Wr
 	if opts.scale <= 0 || opts.samples <= 0 || opts.floodRate <= 0 || opts.stall <= 0 || min(opts.clusters, opts.works) < 0 || opts.watch < 0 {
 		return errors.New("sizes, rates and durations must be positive")
 	}
-	chosen, err := chooseScenarios(names)
+	chosen, err := chooseScenarios(names, opts.real)
+	if err == nil {
+		err = checkEdgeOptions(opts, chosen)
+	}
 	if err != nil {
 		return err
 	}

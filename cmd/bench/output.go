@@ -61,12 +61,16 @@ func (o *output) header(opts options) {
 	if opts.tls {
 		transport = "mutual TLS"
 	}
-	o.print(fmt.Sprintf("%s, %s, simulated edges, %d cores", components, transport, runtime.NumCPU()), nil)
+	o.print(fmt.Sprintf("%s, %s, %d cores", components, transport, runtime.NumCPU()), nil)
 }
 
 func (o *output) begin(scenario string, s size) {
 	o.scenario, o.size = scenario, s
-	o.print(fmt.Sprintf("\n%s: %d clusters, %d works", scenario, s.clusters, s.works), nil)
+	edges := "simulated edges"
+	if scenario == realEdgeScenario {
+		edges = "real agents on kube-apiserver and etcd"
+	}
+	o.print(fmt.Sprintf("\n%s: %d clusters, %d works, %s", scenario, s.clusters, s.works, edges), nil)
 }
 
 func (o *output) fail(err error) {
@@ -79,7 +83,7 @@ func (o *output) figure(name string, value float64, unit, target string) {
 	if value >= 100 || unit == "" && value == float64(int(value)) {
 		number = strconv.FormatFloat(value, 'f', 0, 64)
 	}
-	text := fmt.Sprintf("  %-44s %9s %-3s", name, number, unit)
+	text := fmt.Sprintf("  %-48s %9s %-3s", name, number, unit)
 	if target != "" {
 		text += "  target " + target + " " + unit
 	}
@@ -88,6 +92,11 @@ func (o *output) figure(name string, value float64, unit, target string) {
 
 func (o *output) seconds(name string, d time.Duration, target string) {
 	o.figure(name, d.Seconds(), "s", target)
+}
+
+// over reports a wait that was given up.
+func (o *output) over(name string, d time.Duration) {
+	o.print(fmt.Sprintf("  %-48s %9s s", name, fmt.Sprint("over ", d.Seconds())), map[string]any{"figure": name, "over": d.Seconds(), "unit": "s"})
 }
 
 func (o *output) milliseconds(name string, d time.Duration, target string) {

@@ -21,6 +21,9 @@ import (
 
 const source = "hub"
 
+// noIdentityLease stops an API server's own lease, which would count among the requests.
+const noIdentityLease = "--feature-gates=APIServerIdentity=false"
+
 // A rig is a fresh hub and broker. The floor and the bridge each get their own,
 // so that neither inherits the other's data.
 type rig struct {
@@ -29,6 +32,7 @@ type rig struct {
 	api        *apiClient
 	works      *view
 	broker     *testbed.Broker
+	clientCert testbed.KeyPair
 	mqttConfig string        // the file that the bridge reads
 	mqtt       broker.Config // the same settings, for the edges
 	kubeconfig string        // the bridge's
@@ -54,8 +58,7 @@ func (b *bench) onRig(ctx context.Context, steps func(context.Context, *rig) err
 	b.out.progress("starting the hub and the broker")
 	r := &rig{bench: b, pprofAddr: testbed.FreeAddr()}
 	var err error
-	// The API server's own identity lease would count as the bridge's writes.
-	r.hub, err = testbed.StartHub(ctx, testbed.HubOptions{Real: b.real, Args: []string{"--feature-gates=APIServerIdentity=false"}})
+	r.hub, err = testbed.StartHub(ctx, testbed.HubOptions{Real: b.real, Args: []string{noIdentityLease}})
 	if err != nil {
 		return err
 	}
@@ -88,40 +91,37 @@ func (b *bench) onRig(ctx context.Context, steps func(context.Context, *rig) err
 
 func (r *rig) startBroker(ctx context.Context) error {
 	opts := testbed.BrokerOptions{Real: r.real, Config: r.mosquittoConfig, RequireClientCert: r.tls}
-	var client testbed.KeyPair
 	var err error
 	if r.tls {
 		if opts.CA, err = testbed.NewCA(r.dir); err != nil {
 			return err
 		}
-		if client, err = opts.CA.Issue("client"); err != nil {
+		if r.clientCert, err = opts.CA.Issue("client"); err != nil {
 			return err
 		}
 	}
 	if r.broker, err = testbed.StartBroker(ctx, opts); err != nil {
 		return err
 	}
-	if err := r.writeMQTTConfig(client); err != nil {
-		r.broker.Stop()
-		return err
+	r.mqttConfig = filepath.Join(r.dir, "mqtt.yaml")
+	if err = r.writeMQTTConfig(r.mqttConfig, wire.WorkTopics(source)); err == nil {
+		r.mqtt, _, err = broker.LoadFile(r.mqttConfig)
 	}
-	return nil
+	if err != nil {
+		r.broker.Stop()
+	}
+	return err
 }
 
-func (r *rig) writeMQTTConfig(client testbed.KeyPair) error {
+func (r *rig) writeMQTTConfig(path string, topics wire.Topics) error {
 	text, err := yaml.Marshal(broker.File{
-		BrokerHost: r.broker.Addr, Topics: wire.WorkTopics(source),
-		CAFile: client.CAFile, ClientCertFile: client.CertFile, ClientKeyFile: client.KeyFile,
+		BrokerHost: r.broker.Addr, Topics: topics,
+		CAFile: r.clientCert.CAFile, ClientCertFile: r.clientCert.CertFile, ClientKeyFile: r.clientCert.KeyFile,
 	})
 	if err != nil {
 		return err
 	}
-	r.mqttConfig = filepath.Join(r.dir, "mqtt.yaml")
-	if err := os.WriteFile(r.mqttConfig, text, 0o600); err != nil {
-		return err
-	}
-	r.mqtt, _, err = broker.LoadFile(r.mqttConfig)
-	return err
+	return os.WriteFile(path, text, 0o600)
 }
 
 func clusterName(i int) string { return fmt.Sprintf("edge-%05d", i) }

@@ -43,6 +43,8 @@ type scenario struct {
 	run         func(context.Context, *bench) error
 }
 
+const realEdgeScenario = "edge"
+
 var scenarios = []scenario{
 	{"rollout", "small works wait on the hub; from the bridge's start to their final status", size{100, 2000},
 		rollout{shape: small, target: "1.3", cpuTarget: "2"}.run},
@@ -63,11 +65,15 @@ var scenarios = []scenario{
 	{"profiles", "a change on every edge reaches its ClusterProfile", size{1000, 0}, profileSync},
 	{"addons", "add-ons, counted as works, reach their edges and report a status", size{100, 2000}, addOns},
 	{"edge-library", "the same with one agent holding them all", size{1, 1000}, addOns},
+	{realEdgeScenario, "our agent, the stock one and a bare client on a real edge; needs --real", size{1, 100}, realEdge},
 }
 
-func chooseScenarios(names []string) ([]scenario, error) {
+func chooseScenarios(names []string, real bool) ([]scenario, error) {
+	if slices.Contains(names, realEdgeScenario) && !real {
+		return nil, fmt.Errorf("%s needs --real, because the embedded API server has no Deployments", realEdgeScenario)
+	}
 	if slices.Contains(names, "all") {
-		return scenarios, nil
+		return slices.DeleteFunc(slices.Clone(scenarios), func(s scenario) bool { return s.name == realEdgeScenario && !real }), nil
 	}
 	if len(names) == 0 {
 		names = []string{"rollout", "storm"}

@@ -61,7 +61,7 @@ func (v *view) follow(ctx context.Context, api *apiClient, resource kube.Resourc
 		} else if err != nil {
 			return version
 		}
-		version = event.Object.Metadata.ResourceVersion
+		version, event.Object.gone = event.Object.Metadata.ResourceVersion, event.Type == watch.Deleted
 		v.record(event.Object, uint64(decoder.InputOffset()-start))
 	}
 }

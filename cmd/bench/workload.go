@@ -126,6 +126,15 @@ func availableAt(generation int64) func(*object) bool {
 	return func(o *object) bool { return availableVersion(o) == generation }
 }
 
+// appliedAndAvailable is for real agents, whose conditions can also be False.
+func appliedAndAvailable(o *object, generation int64) bool {
+	holds := func(kind string) bool {
+		c := meta.FindStatusCondition(o.Status.Conditions, kind)
+		return c != nil && c.Status == metav1.ConditionTrue && c.ObservedGeneration == generation
+	}
+	return holds(workv1.WorkApplied) && holds(workv1.WorkAvailable)
+}
+
 func noted(note string) func(*object) bool {
 	return func(o *object) bool {
 		c := meta.FindStatusCondition(o.Status.Conditions, workv1.WorkAvailable)
