@@ -55,6 +55,7 @@ func TestStatusSaysWhichWorkIsBehindAndWhy(t *testing.T) {
 	f := newFleet(t)
 	f.startBridge("--template-namespace", f.source)
 	e := f.addEdge()
+	e.needsStockAgent("it sends heartbeats and says whether works are ready, which changes every row")
 	e.createWork("fine", "1").awaitApplied()
 	late, leaving := e.createWork("late", "1").awaitApplied(), e.createWork("leaving", "1").awaitApplied()
 	e.createWork("empty", "", func(w *workv1.ManifestWork) { w.Spec.Workload.Manifests = nil })

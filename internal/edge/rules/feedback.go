@@ -22,7 +22,7 @@ const (
 	feedbackSynced = "StatusFeedbackSynced"
 	// maxJSONRaw is the hub's limit, in characters.
 	maxJSONRaw = 1024
-	noResource = "The resource does not exist"
+	noResource = "The resource does not exist, or the work may not read it"
 )
 
 var (
