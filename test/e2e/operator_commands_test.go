@@ -60,7 +60,11 @@ func TestStatusSaysWhichWorkIsBehindAndWhy(t *testing.T) {
 	late, leaving := e.createWork("late", "1").awaitApplied(), e.createWork("leaving", "1").awaitApplied()
 	e.createWork("empty", "", func(w *workv1.ManifestWork) { w.Spec.Workload.Manifests = nil })
 	f.fanOutTo(e)
-	f.awaitStatus(nil, f.source+"/shared 1 - 1 0 0 0 0 0 0")
+	ready := "-"
+	if e.own != nil {
+		ready = "1/1"
+	}
+	f.awaitStatus(nil, f.source+"/shared 1 "+ready+" 1 0 0 0 0 0 0")
 
 	e.kill()
 	late.set("2")
@@ -68,12 +72,16 @@ func TestStatusSaysWhichWorkIsBehindAndWhy(t *testing.T) {
 	_, err := f.hub.dynamic.Resource(kube.Templates.GroupVersionResource).Namespace(f.source).Patch(f.ctx, "shared", types.JSONPatchType,
 		[]byte(`[{"op":"replace","path":"/spec/manifestWorkTemplate/workload/manifests/0/data/value","value":"2"}]`), metav1.PatchOptions{})
 	must(t, err)
-	f.awaitStatus(nil, e.name+" "+f.source+" True Unknown - - 1 0 2 1 1 0", f.source+"/shared 2 - 0 0 1 0 0 0 0")
+	row, waits := []string{e.name + " " + f.source + " True Unknown - - 1 0 2 1 1 0"}, "the edge has not confirmed the delete"
+	if e.own != nil { // it sends heartbeats, so its death shows, and it reports health
+		row, waits = []string{e.name + " " + f.source + " True False", "ago 1/1 1 0 2 1 1 0"}, "the cluster is offline"
+	}
+	f.awaitStatus(nil, append(row, f.source+"/shared 2 - 0 0 1 0 0 0 0")...)
 	f.awaitStatus([]string{e.name},
 		"empty - Failed - not sent: NoManifests",
 		"fine - Applied",
 		"late - Behind - the edge has applied generation 1 of 2",
-		"leaving - Deleting - the edge has not confirmed the delete",
+		"leaving - Deleting - "+waits,
 		"shared "+f.source+"/shared Behind - the edge has applied template revision 1 of 2")
 }
 
