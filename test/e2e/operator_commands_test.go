@@ -114,7 +114,10 @@ func TestAcceptShowsInAWatchAndLeavesOthersClustersAlone(t *testing.T) {
 
 	// Its finalizers are its own agent's, though they have the same name as ours.
 	f.fail([]string{"release", foreign, "--yes"}, "no bridge serves")
-	requireText(t, f.succeed("__complete", "accept", "--kubeconfig", f.hub.Kubeconfig, ""), pending)
+	eventually(t, "the shell is offered the cluster", func() error { // completion gives up on a slow hub
+		offered := f.succeed("__complete", "accept", "--kubeconfig", f.hub.Kubeconfig, "")
+		return expect(strings.Contains(offered, pending), "it is offered %q", offered)
+	})
 }
 
 func TestReleaseAsksAndThenDropsOnlyOurFinalizers(t *testing.T) {

@@ -53,6 +53,19 @@ func nextWork(t *testing.T, w watch.Interface, want watch.EventType) *workv1.Man
 	return nextEvent(t, w, want).Object.(*workv1.ManifestWork)
 }
 
+// watchFromNow returns a watch that has shown the one work of a namespace. kube-apiserver refuses a watch while its cache is behind etcd.
+func watchFromNow(t *testing.T, view *reference.View, namespace string) (w watch.Interface) {
+	t.Helper()
+	eventually(t, "the watch starts", func() (err error) {
+		w, err = view.Watch(t.Context(), namespace, metav1.ListOptions{})
+		must(t, err)
+		t.Cleanup(w.Stop)
+		first := <-w.ResultChan()
+		return expect(first.Type == watch.Added, "its first event is %v", first)
+	})
+	return w
+}
+
 func TestTheViewShowsATemplateEditThatCameBetweenListAndWatch(t *testing.T) {
 	e, web, r, view := viewFixture(t)
 	ctx := t.Context()
@@ -90,10 +103,7 @@ func TestTheViewNeverShowsAMissingTemplateAsAnEmptySpecOrADelete(t *testing.T) {
 	if _, err := view.Get(ctx, e.name, "early", metav1.GetOptions{}); !apierrors.IsServiceUnavailable(err) {
 		t.Errorf("a reference that never had a template gives %v", err)
 	}
-	w, err := view.Watch(ctx, e.name, metav1.ListOptions{})
-	must(t, err)
-	defer w.Stop()
-	nextWork(t, w, watch.Added)
+	w := watchFromNow(t, view, e.name)
 
 	web.delete()
 	work := nextWork(t, w, watch.Modified)

@@ -154,10 +154,7 @@ func TestTheViewShowsADeletionWithTheTemplatesLastPolicy(t *testing.T) {
 	must(t, err)
 	view, err := reference.NewView(t.Context(), config, web.namespace)
 	must(t, err)
-	w, err := view.Watch(t.Context(), e.name, metav1.ListOptions{})
-	must(t, err)
-	defer w.Stop()
-	nextWork(t, w, watch.Added)
+	w := watchFromNow(t, view, e.name)
 
 	resume := sync.OnceFunc(gate.Stall(hubapi.Templates.Resource))
 	gate.intercept(func(r *http.Request) int {
@@ -178,6 +175,7 @@ func TestAJoinThatRacedItsClusterDoesNotUndoALaterDelete(t *testing.T) {
 	gate := f.startGate()
 	b := f.startBridge("--kubeconfig", gate.kubeconfig)
 	gate.Stall(hubapi.Clusters.Resource)
+	gate.Stall("namespaces") // or the join would be refused for the name of one
 	s := f.addMember(hourLease).script()
 	s.send(wire.Clusters, wire.SpecCreate, clusterv1.ManagedCluster{})
 	b.awaitMetricAtLeast(1, "hub_writes_total", "resource=managedclusters", "outcome=conflict")
