@@ -142,8 +142,12 @@ const kindsForWorks = "resource=configmaps|serviceaccounts|deployments|replicase
 // A tally is what a site has consumed so far. Requests leave out watches.
 type tally struct {
 	agents                       testbed.Usage
-	serverCPU                    time.Duration
+	serverCPU, hubCPU            time.Duration
 	writes, reads, otherRequests int
+}
+
+func cpu(server testbed.Metrics) time.Duration {
+	return time.Duration(server.Sum("process_cpu_seconds_total") * float64(time.Second))
 }
 
 func (s *site) tally(ctx context.Context) (t tally, err error) {
@@ -157,8 +161,13 @@ func (s *site) tally(ctx context.Context) (t tally, err error) {
 		t.agents.PeakRSS += usage.PeakRSS
 	}
 	metrics, err := s.server.Metrics(ctx)
+	if err == nil && s.hub != nil {
+		var hub testbed.Metrics
+		hub, err = s.hub.Metrics(ctx)
+		t.hubCPU = cpu(hub)
+	}
 	const requests = "apiserver_request_total"
-	t.serverCPU = time.Duration(metrics.Sum("process_cpu_seconds_total") * float64(time.Second))
+	t.serverCPU = cpu(metrics)
 	t.writes, t.reads = metrics.Writes(kindsForWorks), int(metrics.Sum(requests, "verb=GET|LIST", kindsForWorks))
 	t.otherRequests = int(metrics.Sum(requests)-metrics.Sum(requests, "verb=WATCH")) - t.writes - t.reads
 	return t, err

@@ -121,8 +121,9 @@ func (s *site) phase(ctx context.Context, name string, a apps, version int, elap
 	s.out.seconds(name, *elapsed, "")
 	if s.contender != bareClient {
 		s.out.seconds(name+", agent CPU", after.agents.CPU-before.agents.CPU, "")
+		s.out.seconds(name+", hub API server CPU", after.hubCPU-before.hubCPU, "")
 	}
-	s.out.seconds(name+", API server CPU", after.serverCPU-before.serverCPU, "")
+	s.out.seconds(name+", edge API server CPU", after.serverCPU-before.serverCPU, "")
 	s.out.count(name+", writes", settled.writes-before.writes, "")
 	s.out.count(name+", reads", after.reads-before.reads, "")
 	return nil

@@ -68,12 +68,12 @@ var scenarios = []scenario{
 	{realEdgeScenario, "our agent, the stock one and a bare client on a real edge; needs --real", size{1, 100}, realEdge},
 }
 
-func chooseScenarios(names []string, real bool) ([]scenario, error) {
-	if slices.Contains(names, realEdgeScenario) && !real {
+func chooseScenarios(names []string, realPrograms bool) ([]scenario, error) {
+	if slices.Contains(names, realEdgeScenario) && !realPrograms {
 		return nil, fmt.Errorf("%s needs --real, because the embedded API server has no Deployments", realEdgeScenario)
 	}
 	if slices.Contains(names, "all") {
-		return slices.DeleteFunc(slices.Clone(scenarios), func(s scenario) bool { return s.name == realEdgeScenario && !real }), nil
+		return slices.DeleteFunc(slices.Clone(scenarios), func(s scenario) bool { return s.name == realEdgeScenario && !realPrograms }), nil
 	}
 	if len(names) == 0 {
 		names = []string{"rollout", "storm"}
