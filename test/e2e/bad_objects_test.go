@@ -198,7 +198,10 @@ func TestFinalizerThatAWebhookDeniesIsExplainedAndTriedAgain(t *testing.T) {
 	web.delete().awaitRefusal(v1alpha1.ReasonFinalizerRefused, "The delete is not sent")
 	edge.requireNo("delete", isDelete)
 	allowingAnnotations.Store(true)
-	web.awaitRefusal(v1alpha1.ReasonFinalizerRefused, "refuses to remove")
+	web.await("no longer says that the delete is held", func(w *workv1.ManifestWork) error {
+		c := meta.FindStatusCondition(w.Status.Conditions, v1alpha1.ConditionDelivered)
+		return expect(c != nil && !strings.Contains(c.Message, "The delete is not sent"), "it has %v", c)
+	}).awaitRefusal(v1alpha1.ReasonFinalizerRefused, "refuses to remove")
 	denying.Store(false)
 	web.awaitGone()
 }
