@@ -22,13 +22,14 @@ func Scrape(ctx context.Context, addr string) (Metrics, error) {
 	return parseMetrics(text)
 }
 
-// Metrics scrapes the API server. All embedded hubs of a process share their counters.
+// Metrics scrapes the API server, without the buckets, which are most of the text. All embedded hubs of a process share their counters.
 func (h *Hub) Metrics(ctx context.Context) (Metrics, error) {
 	text, err := h.Kube.RESTClient().Get().AbsPath("/metrics").SetHeader("Accept", "text/plain").DoRaw(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return parseMetrics(text)
+	isBucket := func(line []byte) bool { return bytes.Contains(line, []byte("_bucket{")) }
+	return parseMetrics(bytes.Join(slices.DeleteFunc(slices.Collect(bytes.Lines(text)), isBucket), nil))
 }
 
 func parseMetrics(text []byte) (Metrics, error) {
