@@ -23,12 +23,12 @@ func TestTheStepForEachState(t *testing.T) {
 		return o
 	}
 	var (
-		deleted   edit = func(o *work.Offer) { o.DeletionTimestamp = &metav1.Time{Time: now} }
-		recorded  edit = func(o *work.Offer) { o.DeleteSent = true }
-		orphaning edit = func(o *work.Offer) { o.Spec.Orphans = true }
-		reference edit = func(o *work.Offer) { o.Template = &v1alpha1.WorkReference{} }
-		refused   edit = func(o *work.Offer) { o.Refusal = &metav1.Condition{} }
-		applied   edit = func(o *work.Offer) {
+		deleted   = func(o *work.Offer) { o.DeletionTimestamp = &metav1.Time{Time: now} }
+		recorded  = func(o *work.Offer) { o.DeleteSent = true }
+		orphaning = func(o *work.Offer) { o.Spec.Orphans = true }
+		reference = func(o *work.Offer) { o.Template = &v1alpha1.WorkReference{} }
+		refused   = func(o *work.Offer) { o.Refusal = &metav1.Condition{} }
+		applied   = func(o *work.Offer) {
 			o.Status.Conditions = []metav1.Condition{{Type: "Applied", Status: metav1.ConditionTrue, ObservedGeneration: 2}}
 		}
 
