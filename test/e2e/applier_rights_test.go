@@ -73,7 +73,7 @@ func TestAgentThatMayNotWatchAKindStillAppliesAndRepairsIt(t *testing.T) {
 	e.removeByHand("config")
 	e.awaitWorkload("config", "x")
 
-	e.createWork("beyond", "", e.holding(deployment("web", ""))).awaitCurrent(workv1.WorkApplied, metav1.ConditionFalse, "Deployment", "forbidden")
+	e.createWork("beyond", "", e.holding(deployment(""))).awaitCurrent(workv1.WorkApplied, metav1.ConditionFalse, "Deployment", "forbidden")
 	w.delete().awaitGone()
 	e.requireRemoved("config", "config")
 }

@@ -66,7 +66,7 @@ func TestReadyNamesWhyPodsDoNotRun(t *testing.T) {
 	needsBuiltInKinds(t)
 	e := ownFleet(newFleet(t))
 	e.object("serviceaccounts", "default").create(`{apiVersion: v1, kind: ServiceAccount, metadata: {name: default}}`)
-	web := e.createWork("web", "", e.holding(deployment("web", ""))).awaitCurrent(v1alpha1.ConditionReady, metav1.ConditionUnknown, "Deployment", "web")
+	web := e.createWork("web", "", e.holding(deployment(""))).awaitCurrent(v1alpha1.ConditionReady, metav1.ConditionUnknown, "Deployment", "web")
 
 	e.object("deployments.apps", "web").patch(`{status: {observedGeneration: 1, replicas: 1, updatedReplicas: 1, conditions: [
 	  {type: Progressing, status: "True", reason: ReplicaSetUpdated, message: 'ReplicaSet "web-abc" is progressing.'}]}}`)

@@ -18,9 +18,9 @@ func needsBuiltInKinds(t *testing.T) {
 	}
 }
 
-func deployment(name, fields string) string {
-	return fmt.Sprintf(`{apiVersion: apps/v1, kind: Deployment, metadata: {namespace: $NS, name: %[1]s}, spec: {%[2]s selector: {matchLabels: {app: %[1]s}},
-	  template: {metadata: {labels: {app: %[1]s}}, spec: {containers: [{name: app, image: example.com/app:1}]}}}}`, name, fields)
+func deployment(fields string) string {
+	return fmt.Sprintf(`{apiVersion: apps/v1, kind: Deployment, metadata: {namespace: $NS, name: web}, spec: {%s selector: {matchLabels: {app: web}},
+	  template: {metadata: {labels: {app: web}}, spec: {containers: [{name: app, image: example.com/app:1}]}}}}`, fields)
 }
 
 func job(name, labels string) string {
@@ -55,16 +55,16 @@ func TestEditsThatOCMsAgentGetsWrong(t *testing.T) {
 		return `{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {namespace: $NS, name: data, labels: ` + labels + `},
 		  spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}`
 	}
-	w := e.createWork("app", "", e.holding(account("old"), claim(`{v: a}`), job("once", `{v: a}`), deployment("web", ""))).applied()
+	w := e.createWork("app", "", e.holding(account("old"), claim(`{v: a}`), job("once", `{v: a}`), deployment(""))).applied()
 	e.object("persistentvolumeclaims", "data").patch(`{spec: {volumeName: bound}}`)
 
-	w.update(e.holding(account("new"), claim(`{v: b}`), job("once", `{v: b}`), deployment("web", "strategy: {type: Recreate},"))).applied()
+	w.update(e.holding(account("new"), claim(`{v: b}`), job("once", `{v: b}`), deployment("strategy: {type: Recreate},"))).applied()
 	e.object("serviceaccounts", "app").require(".imagePullSecrets", `[{"name":"new"}]`)
 	e.object("persistentvolumeclaims", "data").require(".metadata.labels.v}{.spec.volumeName", "bbound")
 	e.object("jobs.batch", "once").require(".metadata.labels.v", "b")
 	e.object("deployments.apps", "web").require(".spec.strategy", `{"type":"Recreate"}`)
 
-	w.update(e.holding(deployment("web", "replicaz: 2,"))).awaitCurrent(workv1.WorkApplied, metav1.ConditionFalse, "Deployment", "web", "replicaz")
+	w.update(e.holding(deployment("replicaz: 2,"))).awaitCurrent(workv1.WorkApplied, metav1.ConditionFalse, "Deployment", "web", "replicaz")
 }
 
 func TestCreateOnlyAndReadOnlyChangeNothing(t *testing.T) {
