@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/util/wait"
+	workv1 "open-cluster-management.io/api/work/v1"
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/edge/apply"
 	"github.com/ocm-mqtt-bridge/bridge/internal/edge/health"
@@ -65,6 +66,7 @@ type Agent struct {
 
 	toReconcile *queue.Queue[string] // by the name of the work
 	toPublish   *queue.Queue[string]
+	toList      *queue.Queue[string]
 	barrier     barrier
 	sequence    atomic.Int64
 
@@ -83,6 +85,7 @@ type work struct {
 	report      *report         // nil until a delivery is stored
 	owed        owed
 	statusLimit *rate.Limiter
+	existing    []workv1.AppliedManifestResourceMeta // for its owner to list
 
 	// The rest belongs to reconcile.
 	progress
@@ -93,7 +96,7 @@ func New(config Config) *Agent {
 	return &Agent{
 		config: config, store: store.Store{Client: config.Client, Namespace: config.Namespace}, works: map[string]*work{},
 		toReconcile: queue.New[string]("works", config.Log), toPublish: queue.New[string]("statuses", config.Log),
-		barrier: barrier{nudge: make(chan struct{}, 1)},
+		toList: queue.New[string]("owners", config.Log), barrier: barrier{nudge: make(chan struct{}, 1)},
 	}
 }
 
@@ -148,6 +151,7 @@ func (a *Agent) Run(ctx context.Context) error {
 	var running sync.WaitGroup
 	running.Go(func() { a.toReconcile.Run(ctx, workers, a.reconcile) })
 	running.Go(func() { a.toPublish.Run(ctx, publishers, a.publishStatus) })
+	running.Go(func() { a.toList.Run(ctx, 1, a.list) })
 	running.Go(func() { a.keepAsking(ctx) })
 	running.Wait()
 	return nil

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	workv1 "open-cluster-management.io/api/work/v1"
+
 	"github.com/ocm-mqtt-bridge/bridge/internal/edge/apply"
 	"github.com/ocm-mqtt-bridge/bridge/internal/edge/live"
 	"github.com/ocm-mqtt-bridge/bridge/internal/edge/store"
@@ -76,7 +78,28 @@ func (a *Agent) reconcile(ctx context.Context, name string) error {
 		a.setStatus(w, latest, w.status(), owedChange)
 	}
 	a.planNext(w)
-	return a.owners.List(ctx, owner, w.resources())
+	resources := w.resources()
+	a.mu.Lock()
+	w.existing = resources
+	a.mu.Unlock()
+	a.toList.Add(name)
+	return nil
+}
+
+// list writes a work's resources on its owner. Only a takeover by OCM's agent needs that, so one worker does it and no rollout waits.
+func (a *Agent) list(ctx context.Context, name string) error {
+	a.mu.Lock()
+	var resources []workv1.AppliedManifestResourceMeta
+	w := a.works[name]
+	alive := w != nil && w.latest.DeletedAt.IsZero()
+	if alive {
+		resources = slices.Clone(w.existing)
+	}
+	a.mu.Unlock()
+	if owner := a.owners.Of(name); alive && len(owner) > 0 {
+		return a.owners.List(ctx, owner, resources)
+	}
+	return nil
 }
 
 // takeDelivery makes a new record, in which what the last spec had and this one lacks is a leftover.
