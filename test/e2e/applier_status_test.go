@@ -70,9 +70,12 @@ func TestReadyNamesWhyPodsDoNotRun(t *testing.T) {
 
 	e.object("deployments.apps", "web").patch(`{status: {observedGeneration: 1, replicas: 1, updatedReplicas: 1, conditions: [
 	  {type: Progressing, status: "True", reason: ReplicaSetUpdated, message: 'ReplicaSet "web-abc" is progressing.'}]}}`)
+	set := e.object("replicasets.apps", "web-abc")
+	set.create(strings.NewReplacer("Deployment", "ReplicaSet", "name: web}", `name: web-abc, ownerReferences: [{apiVersion: apps/v1, kind: Deployment,
+	  name: web, controller: true, uid: `+e.object("deployments.apps", "web").field(".metadata.uid")+`}]}`).Replace(deployment("")))
 	pod := e.object("pods", "web-abc-x")
 	pod.create(`{apiVersion: v1, kind: Pod, metadata: {name: web-abc-x, labels: {app: web, pod-template-hash: abc},
-	  ownerReferences: [{apiVersion: apps/v1, kind: ReplicaSet, name: web-abc, uid: abc, controller: true}]}, spec: {containers: [{name: app, image: example.com/app:1}]}}`)
+	  ownerReferences: [{apiVersion: apps/v1, kind: ReplicaSet, name: web-abc, uid: ` + set.field(".metadata.uid") + `, controller: true}]}, spec: {containers: [{name: app, image: example.com/app:1}]}}`)
 	pod.patch(`{status: {containerStatuses: [{name: app, image: example.com/app:1, imageID: "", ready: false, restartCount: 0, state: {waiting: {reason: ImagePullBackOff}}}]}}`)
 	web.awaitCurrent(v1alpha1.ConditionReady, metav1.ConditionFalse, "Deployment", "example.com/app:1").applied()
 
@@ -86,10 +89,10 @@ func TestReadyNamesWhyPodsDoNotRun(t *testing.T) {
 
 func TestStatusIsValidWhateverWentWrong(t *testing.T) {
 	e := ownFleet(newFleet(t))
-	long := e.createWork("long", "", e.holding(`{apiVersion: v1, kind: ConfigMap, metadata: {namespace: $NS, name: long, labels: {a: `+strings.Repeat("x", 40_000)+`}}}`))
+	long := e.createWork("long", "", e.holding(settings("long", `{list: [`+strings.Repeat("x", 40_000)+`]}`)))
 	named := e.createWork("named", "x", e.configuring(e.object("configmaps", "named"), `conditionRules: [{condition: Is Ready, type: CEL, celExpressions: ["true"]}]`))
 
-	long.awaitCurrent(workv1.WorkApplied, metav1.ConditionFalse, "metadata.labels", "63")
+	long.awaitCurrent(workv1.WorkApplied, metav1.ConditionFalse, ".data.list", "xxx … xxx")
 	named.awaitApplied()
 	must(t, expect(strings.Contains(fmt.Sprint(named.get().Status), "Is Ready"), "nothing names the rule in %v", named.get().Status))
 	for _, w := range []*work{long, named} {

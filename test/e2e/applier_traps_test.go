@@ -15,8 +15,12 @@ func (s carelessSource) remove(events ...*wire.Event) {
 	s.f.t.Helper()
 	sent := time.Now()
 	s.f.publishEvents(s.f.topics.SourceEvents.For(s.name), events...)
+	answered := 0
 	eventually(s.f.t, "the work is deleted", func() error {
-		for _, question := range s.messages(since(sent), func(m message) bool { return m.Action == wire.SpecSettleRequest }) {
+		for _, m := range s.messages(since(sent), func(m message) bool { return m.Action == wire.SpecSettleRequest })[answered:] {
+			question, err := wire.Decode(m.packet) // the tap hides its token
+			must(s.f.t, err)
+			answered++
 			s.tell(&wire.Event{Kind: wire.Works, Action: wire.SpecSettled, Source: s.f.source, Cluster: s.name, ResourceID: question.ResourceID})
 		}
 		return expect(len(s.messages(since(sent), isDeleted)) > 0, "the agent has not said so")
