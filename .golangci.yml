@@ -73,6 +73,7 @@ linters:
           allow:
             - github.com/ocm-mqtt-bridge/bridge/internal/objects
             - github.com/ocm-mqtt-bridge/bridge/internal/queue
+            - github.com/ocm-mqtt-bridge/bridge/internal/rollout
           deny:
             - {pkg: github.com/ocm-mqtt-bridge/bridge/internal, desc: pkg is below internal}
         leaves:

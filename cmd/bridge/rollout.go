@@ -18,12 +18,11 @@ func rolloutCommand() *cobra.Command {
 		Args:  cobra.NoArgs, // with RunE, this makes a misspelt subcommand an error
 		RunE:  func(command *cobra.Command, _ []string) error { return command.Help() },
 	}
-	command.AddCommand(approveCommand())
+	command.AddCommand(rolloutStatusCommand(), pauseCommand(), resumeCommand(), undoCommand(), renderCommand(), approveCommand())
 	return command
 }
 
 func approveCommand() *cobra.Command {
-	var api kubeFlags
 	var yes bool
 	command := &cobra.Command{
 		Use:   "approve NAMESPACE/TEMPLATE",
@@ -33,36 +32,21 @@ func approveCommand() *cobra.Command {
 The bridge holds an edit that would take a template off more than one cluster and
 over 10% of those that have it. This shows the clusters and asks. The approval is
 good for that one removal only.`,
-		Example:           "  ocm-bridge rollout approve bridge-templates/banner",
-		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: func(command *cobra.Command, args []string) error {
-			template, err := templateArg(command, args)
-			if err != nil {
-				return err
-			}
-			client, err := api.client()
-			if err != nil {
-				return err
-			}
-			held, err := fleet.FindHeldRemoval(command.Context(), client, template)
-			if err != nil {
-				return err
-			}
-			out := command.OutOrStdout()
-			fmt.Fprintf(out, "This will remove %s and its workload from these clusters (%d):\n  %s\n", template, len(held.Clusters), strings.Join(held.Clusters, "\n  "))
-			if !yes && !confirm(command, "Approve the removal?") {
-				return errors.New("nothing was changed: answer y, or give --yes")
-			}
-			if err := held.Approve(command.Context()); err != nil {
-				return err
-			}
-			fmt.Fprintln(out, "The removal is approved.")
-			return nil
-		},
+		Example: "  ocm-bridge rollout approve bridge-templates/banner",
 	}
-	api.register(command.Flags())
 	command.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
-	return command
+	return templateCommand(command, 0, func(template fleet.Template, _ []string) error {
+		held, err := fleet.FindHeldRemoval(command.Context(), template.Client, template.Name)
+		if err != nil {
+			return err
+		}
+		fmt.Fprintf(command.OutOrStdout(), "This will remove %s and its workload from these clusters (%d):\n  %s\n",
+			template.Name, len(held.Clusters), strings.Join(held.Clusters, "\n  "))
+		if !yes && !confirm(command, "Approve the removal?") {
+			return errors.New("nothing was changed: answer y, or give --yes")
+		}
+		return say(command, held.Approve(command.Context()), "The removal is approved.")
+	})
 }
 
 func templateArg(command *cobra.Command, args []string) (v1alpha1.WorkReference, error) {

@@ -86,6 +86,8 @@ spec:
             - workReference
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: ReferenceWorkStatus has the fields of a ManifestWork's status,
               and says which template they describe.
             properties:
@@ -94,7 +96,7 @@ spec:
                 properties:
                   floor:
                     description: Floor is the first version of this binding. Lower
-                      ones belong to earlier templates.
+                      ones had another offset.
                     format: int64
                     type: integer
                   name:
@@ -107,13 +109,58 @@ spec:
                     minLength: 1
                     type: string
                   offset:
-                    description: Offset plus the template's generation is the version
-                      on the wire.
+                    description: Offset plus the generation of the revision in use
+                      is the version on the wire.
                     format: int64
                     type: integer
+                  pin:
+                    description: Pin is the revision that a staged rollout has given
+                      the cluster.
+                    properties:
+                      generation:
+                        description: Generation is a metadata.generation at which
+                          the template had it.
+                        format: int64
+                        type: integer
+                      id:
+                        description: ID is a digest of the content.
+                        type: string
+                      previous:
+                        description: Previous is the revision that the edge had until
+                          then.
+                        properties:
+                          generation:
+                            description: Generation is a metadata.generation at which
+                              the template had it.
+                            format: int64
+                            type: integer
+                          id:
+                            description: ID is a digest of the content.
+                            type: string
+                        required:
+                        - generation
+                        - id
+                        type: object
+                      since:
+                        description: Since is when the cluster got its turn, by the
+                          bridge's clock.
+                        format: date-time
+                        type: string
+                      suspended:
+                        description: Suspended is true if the cluster went offline
+                          before it confirmed the revision. Nothing is sent then.
+                        type: boolean
+                    required:
+                    - generation
+                    - id
+                    type: object
                   uid:
                     description: UID tells the template from another that had its
                       name.
+                    type: string
+                  variant:
+                    description: Variant is a digest of what this cluster gets differently,
+                      such as its values.
                     type: string
                 required:
                 - floor
@@ -124,7 +171,8 @@ spec:
                 type: object
               conditions:
                 description: |-
-                  Conditions are the edge's, plus Delivered=False while the bridge cannot send the work.
+                  Conditions are the edge's, plus Delivered=False while the bridge cannot send the work,
+                  and Reconciling or Stalled until it has succeeded.
                   Their observedGeneration counts versions on the wire; see templateGeneration.
                 items:
                   description: Condition contains details for one aspect of the current
@@ -181,6 +229,11 @@ spec:
                   - type
                   type: object
                 type: array
+              observedGeneration:
+                description: ObservedGeneration is the reference's generation that
+                  the bridge has seen, or -1.
+                format: int64
+                type: integer
               resourceStatus:
                 description: |-
                   ResourceStatus is the state of each manifest, as in a ManifestWork.

@@ -13,6 +13,7 @@ var (
 	Works         = resource("work.open-cluster-management.io", "v1", "manifestworks", "ManifestWork")
 	References    = resource("work.open-cluster-management.io", "v1alpha1", "referenceworks", "ReferenceWork")
 	Templates     = resource("work.open-cluster-management.io", "v1alpha1", "manifestworkreplicasets", "ManifestWorkReplicaSet")
+	Revisions     = resource("apps", "v1", "controllerrevisions", "ControllerRevision")
 	Clusters      = resource("cluster.open-cluster-management.io", "v1", "managedclusters", "ManagedCluster")
 	AddOns        = resource("addon.open-cluster-management.io", "v1alpha1", "managedclusteraddons", "ManagedClusterAddOn")
 	AddOnsV1beta1 = resource("addon.open-cluster-management.io", "v1beta1", "managedclusteraddons", "ManagedClusterAddOn")

@@ -31,6 +31,8 @@ type Metrics struct {
 	StuckDeletes    prometheus.Gauge
 	Strays          prometheus.Gauge
 	RemovalsHeld    prometheus.Gauge
+	RolloutPhase    *prometheus.GaugeVec // template, phase
+	RolloutClusters *prometheus.GaugeVec // template, state
 	Clusters        *prometheus.GaugeVec // state
 
 	factory promauto.Factory
@@ -64,6 +66,8 @@ func New(registry prometheus.Registerer) *Metrics {
 		StuckDeletes:    gauge("stuck_deletes", "Deletes that the edge has not confirmed for five minutes, or for an audit interval if that is shorter.").WithLabelValues(),
 		Strays:          gauge("strays", "Works of this source that an edge holds and the hub does not.").WithLabelValues(),
 		RemovalsHeld:    gauge("removals_held", "References that fan-out will not remove without approval.").WithLabelValues(),
+		RolloutPhase:    gauge("rollout_phase", "1 for the phase that a template's rollout is in.", "template", "phase"),
+		RolloutClusters: gauge("rollout_clusters", "A template's clusters: succeeded, in_progress, failed, waiting or offline.", "template", "state"),
 		Clusters:        gauge("clusters", "Clusters with our source label: pending, connected, offline, or unmonitored if they have never sent a heartbeat.", "state"),
 		factory:         factory,
 	}

@@ -38,7 +38,7 @@ type Resolution[T Template] struct {
 func Resolve[T Template](ref *v1alpha1.ReferenceWork, namespaces []string, lookup func(namespace, name string) T) Resolution[T] {
 	var none T
 	target, binding := ref.Spec.WorkReference, ref.Status.Binding
-	resolution := Resolution[T]{Binding: binding, Version: lastKnownVersion(ref)}
+	resolution := Resolution[T]{Binding: binding, Version: LastVersion(ref)}
 	if !slices.Contains(namespaces, target.Namespace) {
 		resolution.Refusal = v1alpha1.NotDelivered(v1alpha1.ReasonTemplateNotAllowed,
 			"Namespace %s is not a template namespace. The bridge takes templates from %v.", target.Namespace, namespaces)
@@ -66,13 +66,14 @@ func Resolve[T Template](ref *v1alpha1.ReferenceWork, namespaces []string, looku
 	return Resolution[T]{Template: template, Binding: binding, Version: binding.Offset + template.GetGeneration()}
 }
 
-func lastKnownVersion(ref *v1alpha1.ReferenceWork) int64 {
+// LastVersion returns the highest version that the status of ref knows of.
+func LastVersion(ref *v1alpha1.ReferenceWork) int64 {
 	var version int64
 	if ref.Status.Binding != nil {
 		version = ref.Status.Binding.Floor
 	}
 	for _, condition := range ref.Status.Conditions {
-		if condition.Type != v1alpha1.ConditionDelivered && condition.Type != v1alpha1.ConditionStatusStored {
+		if !slices.Contains([]string{v1alpha1.ConditionDelivered, v1alpha1.ConditionStatusStored, v1alpha1.ConditionReconciling, v1alpha1.ConditionStalled}, condition.Type) {
 			version = max(version, condition.ObservedGeneration)
 		}
 	}

@@ -1,6 +1,7 @@
 package reference
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/gentype"
 	"k8s.io/client-go/rest"
+	clusterv1alpha1 "open-cluster-management.io/api/cluster/v1alpha1"
 	workv1 "open-cluster-management.io/api/work/v1"
 	workv1alpha1 "open-cluster-management.io/api/work/v1alpha1"
 
@@ -142,7 +144,7 @@ func (v *View) UpdateStatus(ctx context.Context, work *workv1.ManifestWork, opti
 	}
 	binding := v.templates.resolve(ref).Binding
 	ref.Status = v1alpha1.ReferenceWorkStatus{
-		Conditions: work.Status.Conditions, ResourceStatus: work.Status.ResourceStatus,
+		ObservedGeneration: ref.Generation, Conditions: work.Status.Conditions, ResourceStatus: work.Status.ResourceStatus,
 		Binding: binding, TemplateGeneration: TemplateGeneration(binding, work.Status.Conditions),
 	}
 	if ref, err = v.references(ref.Namespace).UpdateStatus(ctx, ref, options); err != nil {
@@ -165,11 +167,23 @@ func (v *View) unchanged(ctx context.Context, work *workv1.ManifestWork) (*v1alp
 	return ref, current, err
 }
 
+// needsBridge reports whether the template's own spec may be the wrong one for a cluster.
+func needsBridge(template *replicaSet) bool {
+	return template.Annotations[v1alpha1.SubstituteAnnotation] == "true" || template.Annotations[v1alpha1.PausedAnnotation] == "true" ||
+		template.Annotations[v1alpha1.UndoAnnotation] != "" ||
+		slices.ContainsFunc(template.Spec.PlacementRefs, func(placement workv1alpha1.LocalPlacementReference) bool {
+			return cmp.Or(placement.RolloutStrategy.Type, clusterv1alpha1.All) != clusterv1alpha1.All
+		})
+}
+
 func (v *View) convert(ref *v1alpha1.ReferenceWork) (*workv1.ManifestWork, error) {
 	resolved := v.templates.resolve(ref)
 	refusal := resolved.Refusal
 	if refusal == nil && len(resolved.Template.Spec.ManifestWorkTemplate.Workload.Manifests) == 0 {
 		refusal = v1alpha1.NotDelivered(v1alpha1.ReasonNoManifests, "Template %s has no manifests.", ref.Spec.WorkReference)
+	} else if refusal == nil && needsBridge(resolved.Template) {
+		refusal = v1alpha1.NotDelivered(v1alpha1.ReasonTemplateNotAllowed,
+			"Template %s is staged or has values for each cluster, which only the bridge can deliver.", ref.Spec.WorkReference)
 	}
 
 	last, found := v.last.of(ref)

@@ -78,6 +78,18 @@ func (e *Edge) NextWrite(object *work.Work, report *work.Report, refused work.Hu
 	return func() (*work.Update, error) { return work.HandleStatus(offer, facts, metav1.NewTime(now)) }
 }
 
+// ReferenceOffer returns the offer for the reference of a name, which may have lost that name to a ManifestWork. It is nil if there is none.
+func (e *Edge) ReferenceOffer(name string) *work.Offer {
+	s := e.slots[name]
+	if s == nil || s.want == nil {
+		return nil
+	} else if s.want.Template != nil {
+		return s.want
+	}
+	_, loser := e.config.Destination().Offers(e.config.Cached(name))
+	return loser
+}
+
 func (e *Edge) offerOf(object *work.Work) *work.Offer {
 	offer, _ := e.config.Destination().Offers(object, nil)
 	return offer

@@ -1,6 +1,10 @@
 package delivery
 
-import "time"
+import (
+	"time"
+
+	"github.com/ocm-mqtt-bridge/bridge/internal/rollout"
+)
 
 const (
 	// silentRounds is how many rounds of messages go unanswered before we stop sending.
@@ -29,6 +33,17 @@ type liveness struct {
 }
 
 func (l *liveness) silent() bool { return l.unsubscribed || l.missedRounds >= silentRounds }
+
+// Link says whether the edge is online, as far as its answers show.
+func (e *Edge) Link() rollout.Link {
+	switch {
+	case e.silent():
+		return rollout.Offline
+	case e.heardAt.IsZero():
+		return rollout.Unheard
+	}
+	return rollout.Online
+}
 
 // probeSoon brings the next probe forward.
 func (l *liveness) probeSoon() {

@@ -271,7 +271,7 @@ func (s *schedule) restore(newUIDs bool) {
 			}
 			if name == site {
 				s.template = &work.Template{Spec: s.template.Spec, ObjectMeta: metav1.ObjectMeta{UID: s.template.UID, Generation: 1}}
-				object.Binding = nil
+				s.template.Rollout.Head.Generation, object.Binding = 1, nil
 			}
 			if newUIDs {
 				object.UID, s.leftovers[name] = s.newUID(), true

@@ -64,6 +64,7 @@ func (w *world) editTemplate(spec *work.Spec) {
 	if w.template != nil {
 		edited.Generation = w.template.Generation + 1
 	}
+	edited.Rollout.Head.Generation = edited.Generation
 	w.template, w.templateSeenAt = edited, w.now.Add(w.templateLag)
 }
 

@@ -1,5 +1,5 @@
 // Package engine is the daemon: it checks the hub, warms the caches, and runs
-// the work, fan-out, expiry and registration services for as long as it leads.
+// the work, fan-out, rollout, expiry and registration services for as long as it leads.
 package engine
 
 import (
@@ -18,6 +18,7 @@ import (
 	"github.com/ocm-mqtt-bridge/bridge/internal/hub/expiry"
 	"github.com/ocm-mqtt-bridge/bridge/internal/hub/fanout"
 	"github.com/ocm-mqtt-bridge/bridge/internal/hub/registration"
+	"github.com/ocm-mqtt-bridge/bridge/internal/hub/rollouts"
 	"github.com/ocm-mqtt-bridge/bridge/internal/hub/works"
 	"github.com/ocm-mqtt-bridge/bridge/internal/hub/writes"
 	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
@@ -73,6 +74,7 @@ type engine struct {
 	works        *works.Service
 	registration *registration.Service
 	fanout       *fanout.Controller
+	rollouts     *rollouts.Controller
 	expiry       *expiry.Controller
 
 	warm     atomic.Bool
@@ -134,6 +136,7 @@ func (e *engine) warmUp(ctx context.Context) error {
 	}
 	caches := works.NewCaches(e.client, clusters, e.Source, e.TemplateNamespaces)
 	e.fanout = &fanout.Controller{Source: e.Source, Clusters: clusters, Caches: caches, Metrics: e.metrics, Log: e.Log}
+	e.rollouts = &rollouts.Controller{Source: e.Source, Clusters: clusters, Caches: caches, Expected: e.fanout.Expected, Metrics: e.metrics, Log: e.Log}
 	e.expiry = &expiry.Controller{Source: e.Source, Clusters: clusters, Caches: caches, LetGo: e.fanout.LetGo, Metrics: e.metrics, Log: e.Log}
 	var needed []kube.Runner
 	for _, declared := range workKinds(e.TemplateNamespaces) {
@@ -156,8 +159,9 @@ func (e *engine) warmUp(ctx context.Context) error {
 	e.works = works.New(works.Config{
 		Source: e.Source, Broker: e.Broker, Topics: e.Topics, AuditInterval: e.AuditInterval, StrayGrace: e.StrayGrace,
 		Strained: e.writes.Strained, Clusters: clusters, Caches: caches, Fence: e.elector.fence, OnAgent: e.registration.HeardWorkAgent,
-		Metrics: e.metrics, Log: e.Log,
+		Turn: e.rollouts.Turn, OnOffer: e.rollouts.Soon, OnLink: e.rollouts.ClusterChanged, Metrics: e.metrics, Log: e.Log,
 	})
+	e.rollouts.Works = e.works
 	e.leading.Store(e.elector == nil) // so that it is not ready as a standby for a moment
 	e.warm.Store(true)
 	return nil
@@ -180,8 +184,11 @@ func (e *engine) lead(shutdown, term context.Context) error {
 	defer stop()
 	services, serving := errgroup.WithContext(serving)
 	services.Go(func() error { return e.registration.Serve(serving) })
-	services.Go(func() error { return e.works.Serve(serving) })
 	e.fanout.Start()
+	e.rollouts.Start()
+	e.works.Start()
+	services.Go(func() error { return e.works.Serve(serving) })
+	services.Go(func() error { return e.rollouts.Serve(serving) })
 	services.Go(func() error { return e.fanout.Serve(serving) })
 	services.Go(func() error { return e.expiry.Serve(serving) })
 	select {

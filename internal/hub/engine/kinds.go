@@ -32,12 +32,13 @@ type workKind struct {
 }
 
 func workKinds(templateNamespaces []string) []workKind {
-	var templateRights []kube.Access
+	var templateRights, revisionRights []kube.Access
 	for _, namespace := range templateNamespaces {
 		templateRights = append(templateRights,
 			kube.Access{Namespace: namespace, Verbs: []string{"get", "list", "watch", "patch"}},
 			kube.Access{Namespace: namespace, Subresource: "status", Verbs: []string{"patch"}},
 			kube.Access{Namespace: namespace, Resource: kube.Events, Verbs: []string{"create"}})
+		revisionRights = append(revisionRights, kube.Access{Namespace: namespace, Verbs: []string{"get", "list", "watch", "create", "delete"}})
 	}
 	return []workKind{{
 		Kind: kind.Kind{Resource: kube.Works, Need: kind.Required, Rights: []kube.Access{
@@ -55,6 +56,14 @@ func workKinds(templateNamespaces []string) []workKind {
 		Kind: kind.Kind{Resource: kube.Templates, Need: kind.Optional, Feature: "templates", Rights: templateRights},
 		caches: func(c *works.Caches) (caches []kube.Runner) {
 			for _, cache := range c.Templates {
+				caches = append(caches, cache)
+			}
+			return caches
+		},
+	}, {
+		Kind: kind.Kind{Resource: kube.Revisions, Need: kind.Incidental, Feature: "templates", Rights: revisionRights},
+		caches: func(c *works.Caches) (caches []kube.Runner) {
+			for _, cache := range c.Revisions {
 				caches = append(caches, cache)
 			}
 			return caches

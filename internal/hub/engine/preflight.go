@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -12,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/kind"
+	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
 )
 
 // A setupError is a fault that waiting cannot fix.
@@ -48,6 +50,10 @@ func (e *engine) checkHub(ctx context.Context) (hub kind.Survey, err error) {
 			return hub, setupError{fmt.Errorf("the hub has no CRD %s: install OCM's CRDs, as docs/install.md shows", missing.Resource)}
 		}
 	}
+	if hub.On(kube.References) && e.outdatedReferences(ctx) {
+		return hub, setupError{errors.New("the hub's ReferenceWork CRD is older than this bridge, and would drop what rollouts store: " +
+			"run kubectl apply --server-side --force-conflicts -f deploy/crds")}
+	}
 	denied, err := e.client.Denied(ctx, hub.Rights())
 	if err != nil {
 		return hub, err
@@ -66,4 +72,10 @@ func (e *engine) checkHub(ctx context.Context) (hub kind.Survey, err error) {
 		}
 	}
 	return hub, nil
+}
+
+// outdatedReferences reads the published schema, which needs no right to CRDs. That of a CRD that has just been created may not be there yet.
+func (e *engine) outdatedReferences(ctx context.Context) bool {
+	schemas, err := e.client.Raw(ctx, "/openapi/v3/apis/"+kube.References.APIVersion())
+	return err == nil && bytes.Contains(schemas, []byte(`"floor"`)) && !bytes.Contains(schemas, []byte(`"pin"`))
 }

@@ -48,6 +48,16 @@ func (f *Controller) wanted(cluster *clusterv1.ManagedCluster) []*work.Template 
 	return slices.DeleteFunc(f.allTemplates(), func(template *work.Template) bool { return !f.wants(template, cluster) })
 }
 
+// Expected returns the clusters that are about to get a reference to a template.
+func (f *Controller) Expected(template *work.Template) (names []string) {
+	for _, cluster := range f.Clusters.All() {
+		if f.Caches.References.Get(cluster.Name, template.Name) == nil && handlers.Served(cluster, f.Source) && f.wants(template, cluster) {
+			names = append(names, cluster.Name)
+		}
+	}
+	return names
+}
+
 func (f *Controller) wants(template *work.Template, cluster *clusterv1.ManagedCluster) bool {
 	return template.WantsReference(cluster) && !f.ledgers.expired(template.Reference()).Has(cluster.Name)
 }

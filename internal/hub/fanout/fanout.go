@@ -9,7 +9,6 @@ import (
 	"sync"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
@@ -130,27 +129,9 @@ func (f *Controller) allTemplates() (all []*work.Template) {
 }
 
 func (f *Controller) protectTemplate(ctx context.Context, key v1alpha1.WorkReference) error {
-	return f.applyTemplate(ctx, key, func(template *work.Template) *kube.Write[*work.Template] {
+	return f.Caches.ApplyTemplate(ctx, key, func(template *work.Template) *kube.Write[*work.Template] {
 		return protect(template, f.Caches.InUse(template.Reference()))
 	})
-}
-
-// applyTemplate is Apply for a template, if it exists.
-func (f *Controller) applyTemplate(ctx context.Context, key v1alpha1.WorkReference, decide func(*work.Template) *kube.Write[*work.Template]) error {
-	cache := f.Caches.Templates[key.Namespace]
-	if cache == nil {
-		return nil
-	}
-	err := cache.Apply(ctx, key.Namespace, key.Name, func(template *work.Template) *kube.Write[*work.Template] {
-		if template == nil {
-			return nil
-		}
-		return decide(template)
-	})
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
 }
 
 // protect returns the write that puts ReferencesFinalizer on an object or takes it off, if one is due.

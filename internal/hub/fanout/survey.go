@@ -9,15 +9,13 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 
+	"github.com/ocm-mqtt-bridge/bridge/internal/hub/works"
 	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
-	"github.com/ocm-mqtt-bridge/bridge/internal/objects"
 	"github.com/ocm-mqtt-bridge/bridge/internal/removal"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers"
@@ -60,7 +58,7 @@ func (f *Controller) survey(ctx context.Context, key v1alpha1.WorkReference) err
 	var template *work.Template
 	var before, after removal.Ledger
 	var ready []string
-	err := f.applyTemplate(ctx, key, func(current *work.Template) *kube.Write[*work.Template] {
+	err := f.Caches.ApplyTemplate(ctx, key, func(current *work.Template) *kube.Write[*work.Template] {
 		all, now := removal.Read(current.Conditions), time.Now()
 		// Nobody else would clear the hold of a source that has been retired.
 		for source, ledger := range all {
@@ -141,25 +139,10 @@ func (f *Controller) report(template *work.Template, all removal.Ledgers) *kube.
 	if problem != nil {
 		ours = append(ours, *problem)
 	}
-	conditions := slices.DeleteFunc(slices.Clone(template.Conditions), func(condition metav1.Condition) bool {
-		return condition.Type == v1alpha1.ConditionFannedOut || removal.IsPage(condition)
-	})
-	changed := len(conditions)+len(ours) != len(template.Conditions)
-	for _, want := range ours {
-		stored := meta.FindStatusCondition(template.Conditions, want.Type)
-		stamped := objects.Stamped(&want, stored, template.Generation, metav1.Now())
-		conditions, changed = append(conditions, *stamped), changed || stamped != stored
-		if stamped != stored && template.Problem != nil && want.Type == v1alpha1.ConditionFannedOut {
-			f.Log.Warn("a template is not fanned out", "template", template.Reference(), "cause", want.Message)
-		}
+	if stored := meta.FindStatusCondition(template.Conditions, v1alpha1.ConditionFannedOut); template.Problem != nil && (stored == nil || stored.Message != problem.Message) {
+		f.Log.Warn("a template is not fanned out", "template", template.Reference(), "cause", problem.Message)
 	}
-	if !changed {
-		return nil
-	}
-	return &kube.Write[*work.Template]{Verb: kube.PatchStatus, Body: map[string]any{
-		"metadata": map[string]any{"resourceVersion": template.ResourceVersion},
-		"status":   map[string]any{"conditions": conditions},
-	}}
+	return works.SetConditions(template, func(c metav1.Condition) bool { return c.Type == v1alpha1.ConditionFannedOut || removal.IsPage(c) }, ours)
 }
 
 // announce says when a hold begins or ends, and when a removal stalls.
@@ -173,19 +156,7 @@ func (f *Controller) announce(ctx context.Context, template *work.Template, befo
 	case before.Hold == nil && after.Hold != nil:
 		why := after.Why(template.Selector.String())
 		log.Warn("a removal is held", "cause", why)
-		now := metav1.Now()
-		err := f.Caches.Client.Send(ctx, kube.Events, template.Namespace, "", kube.Create, corev1.Event{
-			ObjectMeta: metav1.ObjectMeta{GenerateName: template.Name + "-"},
-			InvolvedObject: corev1.ObjectReference{
-				APIVersion: kube.Templates.APIVersion(), Kind: kube.Templates.Kind, Namespace: template.Namespace, Name: template.Name, UID: template.UID,
-			},
-			Type: corev1.EventTypeWarning, Reason: v1alpha1.ReasonRemovalHeld,
-			Message: fmt.Sprintf("%s Undo the edit, or run `ocm-bridge rollout approve %s`.", why, template.Reference()),
-			Source:  corev1.EventSource{Component: "ocm-mqtt-bridge"}, FirstTimestamp: now, LastTimestamp: now, Count: 1,
-		})
-		if err != nil && !apierrors.IsNotFound(err) && ctx.Err() == nil { // not every hub has Events
-			log.Warn("recording an Event failed", "error", err)
-		}
+		f.Caches.Warn(ctx, template, v1alpha1.ReasonRemovalHeld, fmt.Sprintf("%s Undo the edit, or run `ocm-bridge rollout approve %s`.", why, template.Reference()), log)
 	}
 	if before.Stalled == "" && after.Stalled != "" {
 		log.Warn("a removal waits", "cause", after.Stalled)

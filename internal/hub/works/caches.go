@@ -21,6 +21,7 @@ type Caches struct {
 	Works      *kube.Cache[*work.Work]
 	References *kube.Cache[*work.Work]
 	Templates  map[string]*kube.Cache[*work.Template] // by namespace
+	Revisions  map[string]*kube.Cache[*work.Revision] // the same
 	Namespaces []string                               // the keys of Templates
 
 	mu    sync.RWMutex
@@ -32,6 +33,7 @@ func NewCaches(client *kube.Client, clusters *kube.Cache[*clusterv1.ManagedClust
 	c := &Caches{
 		Client:     client,
 		Templates:  map[string]*kube.Cache[*work.Template]{},
+		Revisions:  map[string]*kube.Cache[*work.Revision]{},
 		Namespaces: templateNamespaces,
 		users:      map[v1alpha1.WorkReference]map[queue.Key]bool{},
 	}
@@ -47,6 +49,9 @@ func NewCaches(client *kube.Client, clusters *kube.Cache[*clusterv1.ManagedClust
 	c.References = kube.NewCache(client, kube.Source[*work.Work]{Resource: kube.References, Decode: references.ReferenceWork})
 	for _, namespace := range templateNamespaces {
 		c.Templates[namespace] = kube.NewCache(client, kube.Source[*work.Template]{Resource: kube.Templates, Namespace: namespace, Decode: works.Template})
+		c.Revisions[namespace] = kube.NewCache(client, kube.Source[*work.Revision]{
+			Resource: kube.Revisions, Namespace: namespace, LabelSelector: v1alpha1.RevisionLabel, Decode: works.Revision,
+		})
 	}
 
 	c.References.OnChange(c.indexUsers)

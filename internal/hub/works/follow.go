@@ -1,6 +1,7 @@
 package works
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -13,13 +14,16 @@ import (
 	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers/work"
 )
 
-// follow passes every change on the hub to the cluster that it concerns.
+// Start passes every change on the hub to the cluster that it concerns, from now on. The caches must have synced.
 // Clusters come last, so that each starts out with all of its works.
-func (s *Service) follow() {
+func (s *Service) Start() {
 	s.Caches.Works.OnChange(s.onWork)
 	s.Caches.References.OnChange(s.onWork)
 	for _, templates := range s.Caches.Templates {
 		templates.OnChange(s.onTemplate)
+	}
+	for _, revisions := range s.Caches.Revisions {
+		revisions.OnChange(s.onRevision)
 	}
 	s.Clusters.OnChange(s.onCluster)
 }
@@ -27,7 +31,10 @@ func (s *Service) follow() {
 func (s *Service) onCluster(change kube.Change[*clusterv1.ManagedCluster]) {
 	defer s.onPrune(change)
 	name, served := change.Object().Name, handlers.Served(change.New, s.Source)
-	if old := s.cluster(name); old == nil && !served || old != nil && served && old.uid == change.New.UID {
+	if old := s.cluster(name); old == nil && !served {
+		return
+	} else if old != nil && served && old.uid == change.New.UID {
+		s.onValues(old, change)
 		return
 	}
 	if !served {
@@ -54,6 +61,29 @@ func (s *Service) onCluster(change kube.Change[*clusterv1.ManagedCluster]) {
 	s.Log.Debug("serving a cluster", "cluster", name)
 }
 
+// onValues resolves a cluster's references again if what templates may substitute has changed.
+func (s *Service) onValues(c *cluster, change kube.Change[*clusterv1.ManagedCluster]) {
+	c.mu.Lock()
+	c.object = change.New // also so that the old one can be freed
+	c.mu.Unlock()
+	if maps.Equal(change.Old.Labels, change.New.Labels) && maps.Equal(change.Old.Annotations, change.New.Annotations) {
+		return
+	}
+	for _, reference := range s.Caches.References.In(c.name) {
+		s.Reoffer(queue.Key{Cluster: c.name, Name: reference.Name})
+	}
+}
+
+// onRevision is for the rare one that is deleted or restored while references stand on it.
+func (s *Service) onRevision(change kube.Change[*work.Revision]) {
+	for _, owner := range change.Object().OwnerReferences {
+		template := s.Caches.Template(change.Object().Namespace, owner.Name)
+		if id := change.Object().Labels[v1alpha1.RevisionLabel]; template != nil && template.Rollout.Staged() && id != template.Rollout.Head.ID {
+			s.reofferUsers(template.Reference())
+		}
+	}
+}
+
 func (s *Service) onWork(change kube.Change[*work.Work]) {
 	c := s.cluster(change.Object().Namespace)
 	if c == nil {
@@ -73,14 +103,14 @@ func (s *Service) onWork(change kube.Change[*work.Work]) {
 }
 
 func (s *Service) onTemplate(change kube.Change[*work.Template]) {
-	if old, now := change.Old, change.New; old != nil && now != nil &&
-		old.UID == now.UID && old.Generation == now.Generation && old.Spec == now.Spec && old.Placed == now.Placed {
-		return
+	if old, now := change.Old, change.New; old == nil || now == nil || old.Rollout.Digest() != now.Rollout.Digest() || old.Placed != now.Placed {
+		s.reofferUsers(change.Object().Reference())
 	}
-	for _, user := range s.Caches.Users(change.Object().Reference()) {
-		if c := s.cluster(user.Cluster); c != nil {
-			s.update(c, func(now time.Time) { s.offer(c, user.Name, now) })
-		}
+}
+
+func (s *Service) reofferUsers(template v1alpha1.WorkReference) {
+	for _, user := range s.Caches.Users(template) {
+		s.Reoffer(user)
 	}
 }
 
@@ -114,6 +144,9 @@ func (s *Service) offerAll(c *cluster, now time.Time) {
 
 func (s *Service) offer(c *cluster, name string, now time.Time) {
 	c.edge.HubChanged(name, now)
+	if reference := s.Caches.References.Get(c.name, name); reference != nil {
+		s.OnOffer(*reference.Template)
+	}
 	if !s.draining.Load() {
 		s.writes.Add(queue.Key{Cluster: c.name, Name: name})
 	}

@@ -32,6 +32,7 @@ func (s *Service) send(ctx context.Context, name string) error {
 		},
 	}
 	defer s.checkCrowding(c)
+	defer s.checkLink(c)
 	for range turn {
 		due, wakeAt, err := c.edge.SendNext(io)
 		switch {

@@ -19,7 +19,9 @@ import (
 	"github.com/ocm-mqtt-bridge/bridge/internal/hub/writes"
 	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
 	"github.com/ocm-mqtt-bridge/bridge/internal/queue"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/broker"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers/work"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/metrics"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
@@ -43,6 +45,11 @@ type Config struct {
 	Fence func() error
 	// OnAgent is told of every spec resync request, from unknown clusters too.
 	OnAgent func(cluster string)
+	// Turn says what a staged template has for a reference. OnOffer is told when one of a template's
+	// references has been resolved again, and OnLink when a cluster falls silent or is heard. None may block.
+	Turn    func(*work.Template, *work.Work) work.Turn
+	OnOffer func(template v1alpha1.WorkReference)
+	OnLink  func(cluster string)
 
 	Metrics *metrics.Metrics
 	Log     *slog.Logger
@@ -98,9 +105,8 @@ func New(config Config) *Service {
 	return s
 }
 
-// Serve works until ctx ends. The caches must have synced.
+// Serve works until ctx ends. It comes after Start.
 func (s *Service) Serve(ctx context.Context) error {
-	s.follow()
 	if err := s.link.Open(ctx); err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@ package works
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
+	"github.com/ocm-mqtt-bridge/bridge/internal/objects"
 	"github.com/ocm-mqtt-bridge/bridge/internal/queue"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/handlers/work"
@@ -57,7 +59,7 @@ func (s *Service) write(ctx context.Context, cache *kube.Cache[*work.Work], c *c
 		var update *work.Update
 		err := cache.Apply(ctx, c.name, name, func(object *work.Work) *kube.Write[*work.Work] {
 			update = s.decide(c, object, status, refused)
-			return workWrite(update)
+			return workWrite(object, update)
 		})
 		rejected := queue.IsPermanent(err) || kube.IsDenied(err)
 		switch {
@@ -99,16 +101,19 @@ func (s *Service) decide(c *cluster, object *work.Work, status *pendingStatus, r
 }
 
 // workWrite turns a decision into its cheapest request. None of them carries the spec, either way.
-func workWrite(update *work.Update) *kube.Write[*work.Work] {
+func workWrite(stored *work.Work, update *work.Update) *kube.Write[*work.Work] {
 	if update == nil {
 		return nil
 	}
 	want, resource := update.Want, kube.Works
 	conditions := want.Status.AllConditions()
+	if update.Standing != nil {
+		conditions = append(conditions, *update.Standing)
+	}
 	status := map[string]any{"conditions": conditions}
 	if want.Template != nil {
 		resource = kube.References
-		status["binding"], status["templateGeneration"] = want.Binding, nil
+		status["observedGeneration"], status["binding"], status["templateGeneration"] = want.Generation, want.Binding, nil
 		if generation := reference.TemplateGeneration(want.Binding, conditions); generation > 0 {
 			status["templateGeneration"] = generation
 		}
@@ -127,6 +132,10 @@ func workWrite(update *work.Update) *kube.Write[*work.Work] {
 	case work.EdgeStatus:
 		write.Verb, status["resourceStatus"] = kube.UpdateStatus, update.Manifests
 	case work.OwnStatus:
+		if stored.Binding != nil && want.Binding != nil {
+			patch, _ := objects.MergePatch(stored.Binding, want.Binding) // a binding always encodes
+			status["binding"] = json.RawMessage(patch)
+		}
 	}
 	write.Outcome = func(metadata *metav1.ObjectMeta) *work.Work {
 		if metadata.Generation != want.Generation {
@@ -134,6 +143,7 @@ func workWrite(update *work.Update) *kube.Write[*work.Work] {
 		}
 		written := work.New(*metadata)
 		written.Spec, written.Template, written.Binding, written.Status = want.Spec, want.Template, want.Binding, want.Status
+		written.ObservedGeneration = want.ObservedGeneration
 		return written
 	}
 	return write

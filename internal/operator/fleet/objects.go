@@ -14,6 +14,7 @@ import (
 	workv1 "open-cluster-management.io/api/work/v1"
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
+	"github.com/ocm-mqtt-bridge/bridge/internal/rollout"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 )
 
@@ -32,8 +33,9 @@ type object struct {
 		Binding            v1alpha1.Binding   `json:"binding"`            // of a reference
 	} `json:"status"`
 
-	finalizedByBridge bool   // a bridge has written it, and no one else added WorkFinalizer; read for one cluster only
-	failure           string // of a work or a reference: the first manifest that was not applied, and why
+	finalizedByBridge bool            // a bridge has written it, and no one else added WorkFinalizer; read for one cluster only
+	rollouts          rollout.Records // of a template
+	failure           string          // of a work or a reference: the first manifest that was not applied, and why
 }
 
 type metadata struct {
@@ -79,6 +81,9 @@ func (o *object) condition(kind string) metav1.Condition {
 // decode reads the status of each manifest only for a work that has failed.
 func decode(data []byte) (*object, error) {
 	o, err := kube.JSON[object](data)
+	if slices.ContainsFunc(o.Status.Conditions, rollout.IsRecord) {
+		o.rollouts = rollout.Read(o.UID, o.Status.Conditions)
+	}
 	if err != nil || o.condition(workv1.WorkApplied).Status != metav1.ConditionFalse {
 		return o, err
 	}

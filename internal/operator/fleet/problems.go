@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/objects"
+	"github.com/ocm-mqtt-bridge/bridge/internal/rollout"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 )
 
@@ -43,11 +44,16 @@ func clusterProblem(cluster *object, works Counts) string {
 		printable(cluster.complaint(v1alpha1.ConditionWithinLimits)), printable(cluster.complaint(objects.ConditionNameAllowed)))
 }
 
-// templateProblem says why a template's references do not follow its selector, and what its delete waits for.
+// templateProblem says why a template's references do not follow its selector or its spec, and what its delete waits for.
 func templateProblem(template *object, references *cache) string {
-	fannedOut := printable(template.complaint(v1alpha1.ConditionFannedOut))
+	held := printable(template.complaint(v1alpha1.ConditionFannedOut))
+	// The counts already show a rollout that is under way, or that has reached every cluster and failed on some.
+	switch ready := template.condition(v1alpha1.ConditionReady); rollout.Phase(ready.Reason) {
+	case rollout.PhaseWaiting, rollout.PhasePaused, rollout.PhaseStopped, rollout.PhaseUndone, rollout.PhaseRefused:
+		held = together(held, printable(ready.Reason+": "+ready.Message))
+	}
 	if !template.terminating() {
-		return fannedOut
+		return held
 	}
 	name := v1alpha1.WorkReference{Namespace: template.Namespace, Name: template.Name}
 	var users []string
@@ -65,5 +71,5 @@ func templateProblem(template *object, references *cache) string {
 			deleting += fmt.Sprintf(" and %d more", len(users)-named)
 		}
 	}
-	return together(printable(deleting), fannedOut)
+	return together(printable(deleting), held)
 }

@@ -43,10 +43,11 @@ func judge(cluster, w, template *object, now time.Time) (State, string) {
 func stateOf(cluster, w, template *object, now time.Time) (State, string) {
 	applied, delivered := w.condition(workv1.WorkApplied), w.condition(v1alpha1.ConditionDelivered)
 	has, wanted, unit := applied.ObservedGeneration, w.Generation, "generation"
+	var turn string // why a reference stands for an earlier revision than its rollout's
 	if w.Spec.WorkReference.Name != "" {
 		has, wanted, unit = 0, -1, "template revision"
 		if template != nil {
-			wanted = template.Generation
+			wanted, turn = stagedRevision(cluster, w, template)
 			if w.Status.Binding.UID == template.UID {
 				has = w.Status.TemplateGeneration
 			}
@@ -80,6 +81,8 @@ func stateOf(cluster, w, template *object, now time.Time) (State, string) {
 		return Behind, refusal
 	case progress == work.ApplyFailed:
 		return Failed, "the edge cannot apply it: " + cmp.Or(w.failure, applied.Message)
+	case progress == work.Applied && turn != "":
+		return Behind, together(turn, obstacle(cluster))
 	case progress == work.Applied:
 		return health(w)
 	case wanted < 0:
@@ -91,6 +94,21 @@ func stateOf(cluster, w, template *object, now time.Time) (State, string) {
 	default:
 		return Behind, fmt.Sprintf("the edge has applied %s %d of %d: %s", unit, has, wanted, cmp.Or(obstacle(cluster), "the hub has no newer status"))
 	}
+}
+
+// stagedRevision returns the template's generation that a reference stands for. turn is set if its rollout has a later one for it.
+func stagedRevision(cluster, w, template *object) (generation int64, turn string) {
+	record := template.rollouts[cluster.source()]
+	revision := record.Base
+	if pin := w.Status.Binding.Pin; pin != nil && w.Status.Binding.UID == template.UID {
+		revision = pin.Revision
+	}
+	if !record.Staged || revision.ID == "" {
+		return template.Generation, ""
+	} else if revision.ID != record.Target.ID {
+		turn = fmt.Sprintf("it has template revision %d, and waits for its turn at %d in a rollout that is %s", revision.Generation, record.Target.Generation, record.Phase)
+	}
+	return revision.Generation, turn
 }
 
 // health judges a work that is applied.

@@ -43,6 +43,7 @@ type ReferenceWork struct {
 
 	Spec ReferenceWorkSpec `json:"spec"`
 	// +optional
+	// +kubebuilder:default={"observedGeneration":-1}
 	Status ReferenceWorkStatus `json:"status,omitzero"`
 }
 
@@ -67,7 +68,12 @@ func (r WorkReference) String() string { return r.Namespace + "/" + r.Name }
 
 // ReferenceWorkStatus has the fields of a ManifestWork's status, and says which template they describe.
 type ReferenceWorkStatus struct {
-	// Conditions are the edge's, plus Delivered=False while the bridge cannot send the work.
+	// ObservedGeneration is the reference's generation that the bridge has seen, or -1.
+	// +optional
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+
+	// Conditions are the edge's, plus Delivered=False while the bridge cannot send the work,
+	// and Reconciling or Stalled until it has succeeded.
 	// Their observedGeneration counts versions on the wire; see templateGeneration.
 	// +optional
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
@@ -90,15 +96,21 @@ type ReferenceWorkStatus struct {
 }
 
 // Binding makes the version on the wire rise with every change of content. It
-// is stored before a template is first sent, and template edits leave it alone.
+// is stored before what it describes is sent. Edits of a template that is not staged leave it alone.
 type Binding struct {
 	WorkReference `json:",inline"`
 	// UID tells the template from another that had its name.
 	UID types.UID `json:"uid"`
-	// Offset plus the template's generation is the version on the wire.
+	// Offset plus the generation of the revision in use is the version on the wire.
 	Offset int64 `json:"offset"`
-	// Floor is the first version of this binding. Lower ones belong to earlier templates.
+	// Floor is the first version of this binding. Lower ones had another offset.
 	Floor int64 `json:"floor"`
+	// Pin is the revision that a staged rollout has given the cluster.
+	// +optional
+	Pin *Pin `json:"pin,omitempty"`
+	// Variant is a digest of what this cluster gets differently, such as its values.
+	// +optional
+	Variant string `json:"variant,omitempty"`
 }
 
 // ReferenceWorkList is a list of ReferenceWorks.

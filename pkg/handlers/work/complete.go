@@ -43,7 +43,7 @@ func finishedManifests(status workv1.ManifestWorkStatus) (finished []Finished) {
 
 // finished reports whether part of the work must not run again. As on the agent, that holds until the rules are removed.
 func (o *Offer) finished() bool {
-	return len(o.Status.Finished) > 0 && o.Spec != nil && o.Spec.completes
+	return len(o.Status.Finished) > 0 && o.Spec != nil && o.Spec.completes()
 }
 
 // MustReapply reports whether the agent has to be made to apply the spec afresh.
@@ -105,10 +105,10 @@ func (o *Offer) keepComplete(status *workv1.ManifestWorkStatus) {
 // The new entries come first, because the agent takes the first strategy that matches.
 func (o *Offer) payload() ([]byte, error) {
 	if !o.finished() || o.Spec.Payload == nil {
-		return o.Spec.Payload, nil
+		return o.Content(), nil
 	}
 	var bundle wire.Bundle
-	if err := json.Unmarshal(o.Spec.Payload, &bundle); err != nil {
+	if err := json.Unmarshal(o.Content(), &bundle); err != nil {
 		return nil, err
 	}
 	own := map[workv1.ResourceIdentifier]workv1.ManifestConfigOption{}
@@ -135,12 +135,4 @@ func (o *Offer) payload() ([]byte, error) {
 	}
 	bundle.ManifestConfigs = slices.Concat(configs, bundle.ManifestConfigs)
 	return json.Marshal(bundle, jsontext.PreserveRawStrings(true))
-}
-
-func hasCompleteRule(bundle wire.Bundle) bool {
-	return slices.ContainsFunc(bundle.ManifestConfigs, func(raw jsontext.Value) bool {
-		var config workv1.ManifestConfigOption
-		return json.Unmarshal(raw, &config) == nil &&
-			slices.ContainsFunc(config.ConditionRules, func(rule workv1.ConditionRule) bool { return rule.Condition == workv1.ManifestComplete })
-	})
 }

@@ -35,10 +35,10 @@ func (w *Work) Lifetime(template *Template, now time.Time) Lifetime {
 	}
 	spec, version := w.Spec, w.Generation
 	if w.Template != nil {
-		if template == nil || w.Binding == nil || w.Binding.UID != template.UID {
+		if template == nil || template.versionIn(w) == 0 {
 			return Lifetime{}
 		}
-		spec, version = template.Spec, w.Binding.Offset+template.Generation
+		spec, version = template.Spec, template.versionIn(w)
 	}
 	if !spec.Expires() || trueAt(w.Status.Conditions, workv1.WorkComplete) != version {
 		return Lifetime{}
@@ -57,4 +57,4 @@ func (w *Work) Lifetime(template *Template, now time.Time) Lifetime {
 }
 
 // Expires reports whether a work with this spec is deleted some time after it completes.
-func (s *Spec) Expires() bool { return s != nil && s.ttl != nil && s.completes }
+func (s *Spec) Expires() bool { return s != nil && s.ttl != nil && s.completes() }

@@ -50,8 +50,14 @@ func HandleStatus(offer *Offer, edge EdgeFacts, now metav1.Time) (update *Update
 	switch {
 	case status != nil && want.Status.storedHash != offer.Status.storedHash:
 		update = &Update{Part: EdgeStatus, Want: &want, Manifests: status.ResourceStatus}
-	case want.Binding != offer.Work.Binding || refusal != offer.Status.Refusal || want.Status.Shortfall != offer.Status.Shortfall:
+	case want.Binding != offer.Work.Binding || refusal != offer.Status.Refusal || want.Status.Shortfall != offer.Status.Shortfall,
+		offer.ObservedGeneration != 0 && offer.ObservedGeneration != offer.Generation && !offer.Terminating():
 		update = &Update{Part: OwnStatus, Want: &want}
+	default:
+		return nil, malformed
+	}
+	if offer.Template != nil {
+		want.ObservedGeneration, update.Standing = offer.Generation, offer.standing(want.Status, now)
 	}
 	return update, malformed
 }
@@ -72,6 +78,8 @@ type Update struct {
 	Want *Work
 	// Manifests goes with EdgeStatus. Want has only its hash.
 	Manifests workv1.ManifestResourceStatus
+	// Standing, if set, goes with either status of a reference. It follows from the rest, so Want does not keep it.
+	Standing *metav1.Condition
 }
 
 // A Part is the piece of a work that one write changes.

@@ -13,7 +13,6 @@ import (
 	workv1 "open-cluster-management.io/api/work/v1"
 
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
-	"github.com/ocm-mqtt-bridge/bridge/pkg/reference"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
 
@@ -33,7 +32,12 @@ type Offer struct {
 	Binding *v1alpha1.Binding
 	// Refusal says why the spec cannot be sent.
 	Refusal *metav1.Condition
+	// Source is the revision of its template that a reference stands for. It is zero if there is none.
+	Source v1alpha1.Revision
 
+	values     values // nil if nothing is substituted
+	variant    string // a digest of how the content differs from Source's
+	unresolved bool   // its rollout has yet to say what it stands for
 	clusterUID types.UID
 }
 
@@ -45,6 +49,10 @@ type Destination struct {
 	Template           func(namespace, name string) *Template
 	// Placed reports whether OCM's own controller has put a copy of the template in this cluster.
 	Placed func(*Template) bool
+	// These are asked only for templates that are staged, or that substitute values.
+	Turn     func(template *Template, ref *Work) Turn
+	Revision func(namespace, name string) *Revision
+	Cluster  func() *metav1.ObjectMeta
 }
 
 // Offers returns the offers for the ManifestWork and the ReferenceWork of one
@@ -92,24 +100,9 @@ func (d Destination) offer(work *Work) *Offer {
 	if offer.Spec != nil {
 		offer.Refusal = cmp.Or(offer.Refusal, offer.Spec.Refusal, d.checkLimits(offer))
 		rest := sha256.Sum256(fmt.Appendf(nil, "%d %s %s", offer.Version, d.ClusterUID, work.metadataDigest))
-		offer.Revision = fmt.Sprintf("%x-%x", offer.Spec.digest[:6], rest[:6])
+		offer.Revision = fmt.Sprintf("%x%s-%x", offer.Spec.digest[:6], offer.variant, rest[:6])
 	}
 	return offer
-}
-
-func (d Destination) resolve(offer *Offer) {
-	resolved := reference.Resolve(&v1alpha1.ReferenceWork{
-		ObjectMeta: offer.ObjectMeta,
-		Spec:       v1alpha1.ReferenceWorkSpec{WorkReference: *offer.Template},
-		Status:     v1alpha1.ReferenceWorkStatus{Conditions: offer.Status.Conditions, Binding: offer.Work.Binding},
-	}, d.TemplateNamespaces, d.Template)
-	offer.Version, offer.Binding, offer.Refusal = resolved.Version, resolved.Binding, resolved.Refusal
-	if template := resolved.Template; template != nil {
-		offer.Spec = template.Spec
-		if template.Placed || d.Placed(template) {
-			offer.Refusal = v1alpha1.NotDelivered(v1alpha1.ReasonTemplatePlaced, placedMessage, offer.Template)
-		}
-	}
 }
 
 func (d Destination) checkLimits(offer *Offer) *metav1.Condition {
@@ -132,8 +125,14 @@ func (o *Offer) Bytes() int {
 	if o.Spec == nil {
 		return 0
 	}
-	payload, _ := o.payload() // an error comes up again when the spec is sent
-	return envelopeBytes + o.metadataBytes + len(payload)
+	size := len(o.Spec.Payload)
+	if o.finished() {
+		payload, _ := o.payload() // an error comes up again when the spec is sent
+		size = len(payload)
+	} else if o.values != nil {
+		size += o.Spec.form().growth(o.values)
+	}
+	return envelopeBytes + o.metadataBytes + size
 }
 
 // Sendable reports whether the spec may go out. The finalizer and the binding
@@ -142,11 +141,11 @@ func (o *Offer) Sendable() bool {
 	return o.Spec != nil && o.Refusal == nil && (o.Finalized() || o.Terminating()) && o.Binding == o.Work.Binding
 }
 
-// Loading reports whether the work's own spec has yet to be read from the hub.
-func (o *Offer) Loading() bool { return o.Spec == nil && o.Template == nil }
+// Loading reports whether the work's spec will be known in a moment.
+func (o *Offer) Loading() bool { return o.Spec == nil && o.Template == nil || o.unresolved }
 
 // Shown reports whether the hub's status says that the edge has had this version.
-func (o *Offer) Shown() bool { return o.Status.shows(o.Version) }
+func (o *Offer) Shown() bool { return o.Status.Shows(o.Version) }
 
 // Orphans reports whether the edge must have applied this spec before it is told to delete.
 func (o *Offer) Orphans() bool { return o.Loading() || o.Spec != nil && o.Spec.Orphans }
@@ -160,7 +159,7 @@ func (o *Offer) Applied() bool {
 // OtherSpec reports whether an echoed revision is that of another spec. After a restore, one version can have had two.
 func (o *Offer) OtherSpec(revision string) bool {
 	spec, _, echoed := strings.Cut(revision, "-")
-	return echoed && o.Revision != "" && !strings.HasPrefix(o.Revision, spec)
+	return echoed && o.Revision != "" && !strings.HasPrefix(o.Revision, spec+"-")
 }
 
 // Describes reports whether an edge's report is a status of this very work and version.

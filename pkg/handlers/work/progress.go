@@ -23,8 +23,8 @@ const (
 func ProgressOf(conditions []metav1.Condition, version int64) Progress {
 	delivered, applied := meta.FindStatusCondition(conditions, v1alpha1.ConditionDelivered), meta.FindStatusCondition(conditions, workv1.WorkApplied)
 	switch {
-	case delivered != nil && delivered.Reason == v1alpha1.ReasonWaitingForPredecessor:
-		return Behind // that ends by itself
+	case delivered != nil && endsByItself(delivered):
+		return Behind
 	case delivered != nil && delivered.Status == metav1.ConditionFalse:
 		return NotSent
 	case applied == nil || applied.ObservedGeneration != version || applied.Status == metav1.ConditionUnknown:

@@ -3,6 +3,7 @@ package work
 import (
 	"crypto/sha256"
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 	"weak"
@@ -27,9 +28,28 @@ type Spec struct {
 	// Refusal is set if the stock agent would drop the spec without a word.
 	Refusal *metav1.Condition
 
-	completes bool           // it has a rule for the Complete condition
-	ttl       *time.Duration // ttlSecondsAfterFinished
-	digest    [sha256.Size]byte
+	rules         []string       // the conditions that it has rules for
+	ttl           *time.Duration // ttlSecondsAfterFinished
+	manifestBytes int            // as the stock agent counts them
+	digest        [sha256.Size]byte
+	form          func() *form
+	orphaning     sync.Map // of *Spec: itself with the delete option of another, by that one's digest
+}
+
+func (s *Spec) completes() bool { return slices.Contains(s.rules, workv1.ManifestComplete) }
+
+// orphaningAs returns the spec with the delete option of another.
+func (s *Spec) orphaningAs(other *Spec) *Spec {
+	if known, found := s.orphaning.Load(other.digest); found {
+		return known.(*Spec)
+	}
+	var ours, theirs wire.Bundle
+	if json.Unmarshal(s.Payload, &ours) != nil || json.Unmarshal(other.Payload, &theirs) != nil {
+		return other // it is refused, which holds the delete
+	}
+	ours.DeleteOption = theirs.DeleteOption
+	known, _ := s.orphaning.LoadOrStore(other.digest, newSpec(ours, sha256.Sum256(append(s.digest[:], ours.DeleteOption...))))
+	return known.(*Spec)
 }
 
 // Specs keeps one copy of each distinct spec, for as long as a work holds it.
@@ -41,38 +61,46 @@ type Specs struct {
 // Of returns the Spec for the JSON of a ManifestWorkSpec.
 func (s *Specs) Of(data []byte) *Spec {
 	digest := sha256.Sum256(data)
-	if known, found := s.byDigest.Load(digest); found {
-		if spec := known.(weak.Pointer[Spec]).Value(); spec != nil {
-			return spec
-		}
+	if spec := s.find(digest); spec != nil {
+		return spec
 	}
-	spec := newSpec(data)
-	spec.digest = digest
+	if len(data) == 0 {
+		data = []byte("{}")
+	}
+	spec := unreadableSpec(digest)
+	if bundle, err := wire.BundleOf(data); err == nil {
+		spec = newSpec(bundle, digest)
+	}
 	pointer := weak.Make(spec)
 	s.byDigest.Store(digest, pointer)
 	runtime.AddCleanup(spec, func(digest [sha256.Size]byte) { s.byDigest.CompareAndDelete(digest, pointer) }, digest)
 	return spec
 }
 
-func newSpec(data []byte) *Spec {
-	if len(data) == 0 {
-		data = []byte("{}")
+func (s *Specs) find(digest [sha256.Size]byte) *Spec {
+	if known, found := s.byDigest.Load(digest); found {
+		return known.(weak.Pointer[Spec]).Value()
 	}
+	return nil
+}
+
+// unreadableSpec has a policy that is unknown, so it assumes the one that deletes less.
+func unreadableSpec(digest [sha256.Size]byte) *Spec {
+	return &Spec{digest: digest, Orphans: true, Refusal: v1alpha1.NotDelivered(v1alpha1.ReasonInvalidManifest, "The spec is not a ManifestWork's.")}
+}
+
+func newSpec(bundle wire.Bundle, digest [sha256.Size]byte) *Spec {
 	var option workv1.DeleteOption
-	bundle, err := wire.BundleOf(data)
-	if err == nil && len(bundle.DeleteOption) > 0 {
-		err = json.Unmarshal(bundle.DeleteOption, &option)
-	}
-	if err != nil {
-		// The policy is unknown, so assume the one that deletes less.
-		return &Spec{Orphans: true, Refusal: v1alpha1.NotDelivered(v1alpha1.ReasonInvalidManifest, "The spec is not a ManifestWork's.")}
+	if len(bundle.DeleteOption) > 0 && json.Unmarshal(bundle.DeleteOption, &option) != nil {
+		return unreadableSpec(digest)
 	}
 	spec := &Spec{
-		Refusal:   checkManifests(bundle),
-		completes: hasCompleteRule(bundle),
+		digest: digest, rules: conditionRules(bundle),
 		Orphans: option.PropagationPolicy == workv1.DeletePropagationPolicyTypeOrphan ||
 			option.PropagationPolicy == workv1.DeletePropagationPolicyTypeSelectivelyOrphan,
 	}
+	var names []string
+	names, spec.Refusal = spec.checkManifests(bundle)
 	if seconds := option.TTLSecondsAfterFinished; seconds != nil && *seconds < 0 {
 		spec.Refusal = v1alpha1.NotDelivered(v1alpha1.ReasonInvalidManifest,
 			"ttlSecondsAfterFinished is %d. Give 0 or more, or leave it out to keep the work.", *seconds)
@@ -82,21 +110,37 @@ func newSpec(data []byte) *Spec {
 	if spec.Refusal == nil {
 		spec.Payload, _ = json.Marshal(bundle, jsontext.PreserveRawStrings(true)) // its parts have just been parsed
 	}
+	spec.form = sync.OnceValue(func() *form { return newForm(spec.Payload, names) })
 	return spec
 }
 
-// checkManifests applies the stock agent's own checks. Its messages never quote a manifest.
-func checkManifests(bundle wire.Bundle) *metav1.Condition {
+func conditionRules(bundle wire.Bundle) (conditions []string) {
+	for _, raw := range bundle.ManifestConfigs {
+		var config workv1.ManifestConfigOption
+		if json.Unmarshal(raw, &config) == nil {
+			for _, rule := range config.ConditionRules {
+				conditions = append(conditions, rule.Condition)
+			}
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(conditions)))
+}
+
+func tooLarge(size int) *metav1.Condition {
+	return v1alpha1.NotDelivered(v1alpha1.ReasonTooLarge,
+		"The manifests take %d bytes, and the work agent's limit is %d. Split the work.", size, wire.MaxManifestBytes)
+}
+
+// checkManifests applies the stock agent's own checks. Its messages never quote a manifest. It returns the names that may be placeholders.
+func (s *Spec) checkManifests(bundle wire.Bundle) (names []string, refusal *metav1.Condition) {
 	if len(bundle.Manifests) == 0 {
-		return v1alpha1.NotDelivered(v1alpha1.ReasonNoManifests, "The spec has no manifests, and the edge needs at least 1. It keeps what it has.")
+		return nil, v1alpha1.NotDelivered(v1alpha1.ReasonNoManifests, "The spec has no manifests, and the edge needs at least 1. It keeps what it has.")
 	}
-	size := 0
 	for _, manifest := range bundle.Manifests {
-		size += sizeForAgent(len(manifest))
+		s.manifestBytes += sizeForAgent(len(manifest))
 	}
-	if size > wire.MaxManifestBytes {
-		return v1alpha1.NotDelivered(v1alpha1.ReasonTooLarge,
-			"The manifests take %d bytes, and the work agent's limit is %d. Split the work.", size, wire.MaxManifestBytes)
+	if s.manifestBytes > wire.MaxManifestBytes {
+		return nil, tooLarge(s.manifestBytes)
 	}
 	for i, manifest := range bundle.Manifests {
 		var head struct {
@@ -107,11 +151,13 @@ func checkManifests(bundle wire.Bundle) *metav1.Condition {
 			} `json:"metadata"`
 		}
 		if json.Unmarshal(manifest, &head) != nil || head.Kind == "" || head.Metadata.Name == "" || head.Metadata.GenerateName != "" {
-			return v1alpha1.NotDelivered(v1alpha1.ReasonInvalidManifest,
+			return nil, v1alpha1.NotDelivered(v1alpha1.ReasonInvalidManifest,
 				"Manifest %d needs a kind and a metadata.name, and must not have a metadata.generateName.", i)
+		} else if head.Metadata.Name[0] == '$' {
+			names = append(names, head.Metadata.Name)
 		}
 	}
-	return nil
+	return names, nil
 }
 
 // sizeForAgent counts a manifest as the agent does: as a protobuf field, with a tag and a length.

@@ -18,6 +18,7 @@ import (
 	workv1 "open-cluster-management.io/api/work/v1"
 	workv1alpha1 "open-cluster-management.io/api/work/v1alpha1"
 
+	"github.com/ocm-mqtt-bridge/bridge/internal/rollout"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 )
 
@@ -30,7 +31,10 @@ const placedMessage = "OCM's own controller delivers template %s through its pla
 // A Template is what the bridge keeps of a ManifestWorkReplicaSet.
 type Template struct {
 	metav1.ObjectMeta
-	Spec *Spec
+	Spec    *Spec
+	Rollout rollout.Intent
+	// Rollouts has each source's progress with that.
+	Rollouts rollout.Records
 	// Placed is true if OCM's own controller is making ManifestWorks from it.
 	Placed     bool
 	Conditions []metav1.Condition
@@ -60,7 +64,8 @@ func (d Decoder) Template(data []byte) (*Template, error) {
 	var object struct {
 		Metadata metav1.ObjectMeta `json:"metadata"`
 		Spec     struct {
-			Template jsontext.Value `json:"manifestWorkTemplate"`
+			Template   jsontext.Value      `json:"manifestWorkTemplate"`
+			Placements []rollout.Placement `json:"placementRefs"`
 		} `json:"spec"`
 		Status workv1alpha1.ManifestWorkReplicaSetStatus `json:"status"`
 	}
@@ -74,6 +79,8 @@ func (d Decoder) Template(data []byte) (*Template, error) {
 		Conditions: object.Status.Conditions,
 		Approval:   object.Metadata.Annotations[v1alpha1.ApproveRemovalAnnotation],
 	}
+	template.Rollout = rollout.IntentOf(&template.ObjectMeta, template.Spec.digest[:], object.Spec.Placements)
+	template.Rollouts = rollout.Read(template.UID, template.Conditions)
 	var spec struct {
 		Workload struct {
 			Manifests []resourceName `json:"manifests"`
@@ -145,8 +152,8 @@ func (t *Template) Overlaps(other *Template) bool {
 
 // AppliedBy reports whether a reference's edge has applied the template as it is now.
 func (t *Template) AppliedBy(ref *Work) bool {
-	return ref.Binding != nil && ref.Binding.UID == t.UID &&
-		trueAt(ref.Status.Conditions, workv1.WorkApplied) == ref.Binding.Offset+t.Generation
+	version := t.versionIn(ref)
+	return version > 0 && trueAt(ref.Status.Conditions, workv1.WorkApplied) == version
 }
 
 func (t *Template) parseSelector(text string) (labels.Selector, *metav1.Condition) {

@@ -26,6 +26,8 @@ type Work struct {
 	// Template is nil for a ManifestWork.
 	Template *v1alpha1.WorkReference
 	Binding  *v1alpha1.Binding
+	// ObservedGeneration is that of a reference's status. It is 0 if that has none.
+	ObservedGeneration int64
 
 	Status Summary
 	// DeleteSent is true once the delete of a terminating work may have reached its edge.
@@ -111,7 +113,7 @@ func (d Decoder) start(data []byte) (*objectJSON, *Work, error) {
 		status = v1alpha1.ReferenceWorkStatus{} // absent or unreadable: the edge's next report replaces it
 	}
 	work := New(metadata)
-	work.Binding = status.Binding
+	work.Binding, work.ObservedGeneration = status.Binding, status.ObservedGeneration
 	work.Status = Summarize(workv1.ManifestWorkStatus{Conditions: status.Conditions, ResourceStatus: status.ResourceStatus})
 	return &object, work, nil
 }
@@ -149,7 +151,7 @@ func summarize(status workv1.ManifestWorkStatus, hash string) Summary {
 // edgeConditions returns a copy of conditions without those that are ours alone.
 func edgeConditions(conditions []metav1.Condition) []metav1.Condition {
 	return slices.DeleteFunc(slices.Clone(conditions), func(c metav1.Condition) bool {
-		return c.Type == v1alpha1.ConditionDelivered || c.Type == v1alpha1.ConditionStatusStored
+		return c.Type == v1alpha1.ConditionDelivered || c.Type == v1alpha1.ConditionStatusStored || isStanding(c)
 	})
 }
 
@@ -164,8 +166,8 @@ func (s Summary) AllConditions() []metav1.Condition {
 	return all
 }
 
-// shows reports whether the edge wrote the status while it held version.
-func (s Summary) shows(version int64) bool {
+// Shows reports whether the edge wrote the status while it held version.
+func (s Summary) Shows(version int64) bool {
 	return slices.ContainsFunc(s.Conditions, func(c metav1.Condition) bool { return c.ObservedGeneration == version })
 }
 
