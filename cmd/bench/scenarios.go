@@ -60,6 +60,7 @@ var scenarios = []scenario{
 	{"memory-distinct", "large works that all differ", size{100, 10000}, memory{}.run},
 	{"restart", "the bridge restarts beside a converged fleet", size{100, 2000}, restart},
 	{"templates", "a 29 KB template fanned out and edited, beside full copies", size{1000, 0}, templates},
+	{"staged", "an edit of that template with no strategy, in a window of 10%, and with values", size{1000, 0}, staged},
 	{"fleet", "connected clusters at rest, and then all reconnecting at once", size{10000, 20000}, fleet},
 	{"joins", "unknown clusters ask to join, and are accepted", size{1000, 0}, joins},
 	{"profiles", "a change on every edge reaches its ClusterProfile", size{1000, 0}, profileSync},

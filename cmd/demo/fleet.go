@@ -23,6 +23,7 @@ const (
 	applied   = "applied"
 	available = "available"
 	deleting  = "deleting"
+	failed    = "failed"
 )
 
 // A fleet sets what the hub says beside what the edges really hold.
@@ -98,6 +99,8 @@ func describeWork(object hubObject, held []string) work {
 		w.state = deleting
 	case refusal != nil:
 		w.state = refusal.Reason
+	case meta.IsStatusConditionFalse(object.Status.Conditions, workv1.WorkApplied):
+		w.state = failed
 	case current(workv1.WorkApplied) && current(workv1.WorkAvailable):
 		w.state = available
 	case current(workv1.WorkApplied):

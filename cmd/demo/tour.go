@@ -30,6 +30,7 @@ func steps(ctx context.Context, w *world) []step {
 		behind  = work{name: "hello", revision: 2, state: waiting, onEdge: `"hello, edge"`}
 		banner1 = work{name: "banner", template: true, revision: 1, state: available, onEdge: `"spring sale"`}
 		banner2 = work{name: "banner", template: true, revision: 2, state: available, onEdge: `"summer sale"`}
+		broken  = work{name: "banner", template: true, revision: 3, state: failed, onEdge: `"summer sale"`}
 	)
 	everywhere := func(do func(cluster string) error) func() error {
 		return func() error { return errors.Join(do("edge-1"), do("edge-2"), do("edge-3")) }
@@ -79,7 +80,17 @@ func steps(ctx context.Context, w *world) []step {
 		fleet{edge(1, online, banner1, hello2), edge(2, online, hello2), edge(3, online, banner1, hello2)},
 	}, {
 		"One edit of the template updates them all",
-		func() error { return w.apply(ctx, kube.Templates, "template.yaml", "spring", "summer") },
+		func() error { return w.rollOut(ctx, "spring", "summer") },
+		fleet{edge(1, online, banner2, hello2), edge(2, online, hello2), edge(3, online, banner2, hello2)},
+	}, {
+		"A bad edit, rolled out one cluster at a time, stops at the first",
+		func() error {
+			return w.rollOut(ctx, "spring sale", "2027", "name: none", "{name: none, rolloutStrategy: {type: Progressive}}")
+		},
+		fleet{edge(1, online, broken, hello2), edge(2, online, hello2), edge(3, online, banner2, hello2)},
+	}, {
+		"ocm-bridge rollout undo takes it back",
+		func() error { return w.undo(ctx) },
 		fleet{edge(1, online, banner2, hello2), edge(2, online, hello2), edge(3, online, banner2, hello2)},
 	}, {
 		"The works are deleted, and leave the hub once their edges confirm",

@@ -44,6 +44,13 @@ groups:
         annotations:
           summary: "Removals of a template from a cluster that wait for approval: {{ $value }}. ocm-bridge status says why."
           runbook_url: docs/operate.md#bridgeremovalheld
+      - alert: BridgeRolloutStopped
+        expr: ocm_bridge_rollout_phase{phase=~"Stopped|Refused"} > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The rollout of {{ $labels.template }} is {{ $labels.phase }}. ocm-bridge rollout status says why."
+          runbook_url: docs/operate.md#bridgerolloutstopped
       - alert: BridgeEventsRefused
         expr: sum without (kind, direction) (rate(ocm_bridge_events_total{direction="in", outcome!="ok"}[5m])) > 0
         for: 15m

@@ -134,6 +134,21 @@ tests:
             exp_annotations:
               summary: "The client certificate has less than 30 days left."
               runbook_url: docs/operate.md#bridgecertificateexpiring
+  - name: a stopped rollout fires, and a paused one does not
+    interval: 1m
+    input_series:
+      - series: ocm_bridge_rollout_phase{template="shop/web", phase="Stopped"}
+        values: 1 1 1
+      - series: ocm_bridge_rollout_phase{template="shop/till", phase="Paused"}
+        values: 1 1 1
+    alert_rule_test:
+      - alertname: BridgeRolloutStopped
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, template: shop/web, phase: Stopped}
+            exp_annotations:
+              summary: "The rollout of shop/web is Stopped. ocm-bridge rollout status says why."
+              runbook_url: docs/operate.md#bridgerolloutstopped
   - name: a held removal fires until it is approved or undone
     interval: 1m
     input_series:
