@@ -64,8 +64,10 @@ func TestEachAlertIsTestedAndHasARunbookSection(t *testing.T) {
 func TestEveryMetricInTheAlertsAndTheDashboardExists(t *testing.T) {
 	f := newFleet(t)
 	e := f.addEdge()
-	working := f.startBridge()
+	working := f.startTemplateBridge()
 	e.createWork("web", "1").awaitApplied()
+	banner := e.createTemplate("banner", "1")
+	e.createRef("banner", banner).awaitRevision(banner)
 	dir := t.TempDir()
 	f.succeed("certs", "--pki", dir, "--host", "127.0.0.1")
 	withCertificates := f.launch(f.otherSource().runArgs("--ca-file", dir+"/ca.crt"))
