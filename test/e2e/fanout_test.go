@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -12,6 +13,7 @@ import (
 	workv1alpha1 "open-cluster-management.io/api/work/v1alpha1"
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
+	"github.com/ocm-mqtt-bridge/bridge/internal/rollout"
 	"github.com/ocm-mqtt-bridge/bridge/internal/testing/testbed"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 )
@@ -87,7 +89,7 @@ func TestFanOutRemovesNothingForABadSelectorOrAnUnservedCluster(t *testing.T) {
 	for _, selector := range []string{"", "site in (shop", " "} {
 		web.selectClusters(selector)
 		web.awaitProblem(v1alpha1.ReasonInvalidSelector)
-		must(t, expect(len(web.get().Status.Conditions) == 1, "a removal is on record for the selector %q", selector))
+		must(t, expect(len(slices.DeleteFunc(web.get().Status.Conditions, rollout.Owns)) == 1, "a removal is on record for the selector %q", selector))
 		web.selectClusters("site=shop")
 		web.awaitProblem("")
 	}
