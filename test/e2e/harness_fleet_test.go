@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -60,7 +61,9 @@ type fleet struct {
 	source string
 	topics wire.Topics // where edges and injected messages go
 
-	clusterCount int
+	// sharedNamespace, if set before edges are added, has all their workloads.
+	sharedNamespace string
+	clusterCount    int
 }
 
 var fleetCount atomic.Int32
@@ -157,3 +160,6 @@ func (f *fleet) patchCluster(name, patch string) {
 	_, err := f.hub.clusters.Patch(f.ctx, name, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
 	must(f.t, err)
 }
+
+// workloadsOf returns the namespace of a cluster's workloads.
+func (f *fleet) workloadsOf(cluster string) string { return cmp.Or(f.sharedNamespace, cluster) }

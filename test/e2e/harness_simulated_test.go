@@ -58,7 +58,7 @@ func (s *simulatedAgent) do(f func(*simedge.Agent)) {
 
 func (s *simulatedAgent) workload(name string) (data map[string]string) {
 	s.do(func(a *simedge.Agent) {
-		if resource, ok := a.Resource(simedge.ConfigMap(s.edge.name, name)); ok {
+		if resource, ok := a.Resource(simedge.ConfigMap(s.edge.f.workloadsOf(s.edge.name), name)); ok {
 			data = dataOf(resource)
 		}
 	})
@@ -85,7 +85,7 @@ func (s *simulatedAgent) removed() []string {
 
 func (s *simulatedAgent) removeByHand(name string) {
 	s.byHand = append(s.byHand, name)
-	s.do(func(a *simedge.Agent) { a.Remove(simedge.ConfigMap(s.edge.name, name)) })
+	s.do(func(a *simedge.Agent) { a.Remove(simedge.ConfigMap(s.edge.f.workloadsOf(s.edge.name), name)) })
 }
 
 // simulated skips the test unless the agent is the simulator, and returns that.

@@ -61,8 +61,9 @@ type removal struct {
 	at time.Time
 }
 
-func (f *fleet) newSite(cluster *edgeCluster, namespace string) *site {
+func (f *fleet) newSite(cluster *edgeCluster, name string) *site {
 	f.t.Helper()
+	namespace := f.workloadsOf(name)
 	must(f.t, cluster.EnsureNamespace(f.ctx, namespace))
 	s := &site{f: f, cluster: cluster, configMaps: cluster.Kube.CoreV1().ConfigMaps(namespace)}
 	informer := corev1informers.NewConfigMapInformer(cluster.Kube, namespace, 0, nil)

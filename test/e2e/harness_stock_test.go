@@ -51,7 +51,7 @@ func (s *stockWorkAgent) start(brokerHost string) {
 	process, err := testbed.StartProcess(stockAgent, "agent",
 		"--spoke-cluster-name="+name, "--agent-id="+name, "--cloudevents-client-id="+name+"-work-agent",
 		"--workload-source-driver=mqtt", "--workload-source-config="+s.edge.mqttConfig(brokerHost),
-		"--kubeconfig="+s.cluster.Kubeconfig, "--namespace="+name, "--listen="+testbed.FreeAddr(), "--disable-leader-election",
+		"--kubeconfig="+s.cluster.Kubeconfig, "--namespace="+f.workloadsOf(name), "--listen="+testbed.FreeAddr(), "--disable-leader-election",
 		"--appliedmanifestwork-eviction-grace-period="+s.edge.evictAfter.String(), "--status-sync-interval=2s")
 	must(f.t, err)
 	s.process = process

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -13,13 +14,21 @@ import (
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 )
 
-// A shop is a template whose ConfigMap, app, is in each cluster's own namespace, and the edges that it fans out to.
+// A shop is a template whose ConfigMap has each cluster's name, and the edges that it fans out to.
 type shop struct {
 	*template
 	edges []*edge
 }
 
 const oneAtATime = `{"type":"Progressive"}`
+
+// newShopFleet is for edges that tell their workloads apart by name. A real hub refuses a value in a manifest's namespace.
+func newShopFleet(t *testing.T) *fleet {
+	t.Helper()
+	f := newFleet(t)
+	f.sharedNamespace = f.source + "-shop"
+	return f
+}
 
 func (f *fleet) openShop(edges ...*edge) *shop {
 	f.t.Helper()
@@ -40,7 +49,7 @@ func (s *shop) annotate(key, value string) {
 func (s *shop) edit(value, strategy string) {
 	s.f.t.Helper()
 	s.patch(fmt.Sprintf(`{"spec":{"placementRefs":[{"name":"none","rolloutStrategy":%s}],"manifestWorkTemplate":{"workload":{"manifests":[
-	  {"apiVersion":"v1","kind":"ConfigMap","metadata":{"namespace":"${cluster.name}","name":"app"},"data":{"value":%s}}]}}}}`, strategy, value))
+	  {"apiVersion":"v1","kind":"ConfigMap","metadata":{"namespace":%q,"name":"${cluster.name}"},"data":{"value":%s}}]}}}}`, strategy, s.f.sharedNamespace, value))
 }
 
 func (s *shop) rollout(verb string, args ...string) (output string, code int) {
@@ -77,7 +86,7 @@ func (s *shop) awaitProgress(wantCode int, words ...string) {
 func (s *shop) awaitValues(values ...string) {
 	s.f.t.Helper()
 	for i, value := range values {
-		s.edges[i].awaitWorkload("app", value)
+		s.edges[i].awaitWorkload(s.edges[i].name, value)
 	}
 }
 
@@ -96,7 +105,7 @@ func (c *custom[T]) awaitKstatus(want status.Status) {
 }
 
 func TestBadRevisionStopsAtTheFirstClusterAndIsUndone(t *testing.T) {
-	f := newFleet(t)
+	f := newShopFleet(t)
 	bridge := f.startTemplateBridge()
 	canary, second, stock := f.addOwnEdge(), f.addOwnEdge(), f.addEdge()
 	s := f.openShop(canary, second, stock)
@@ -124,7 +133,7 @@ func TestBadRevisionStopsAtTheFirstClusterAndIsUndone(t *testing.T) {
 	// The others keep their revision through restarts on both sides, and a new cluster gets it too.
 	bridge.restart()
 	stock.kill()
-	stock.removeByHand("app")
+	stock.removeByHand(stock.name)
 	stock.connect()
 	newcomer := f.addEdge()
 	s.edges = append(s.edges, newcomer)
@@ -137,16 +146,16 @@ func TestBadRevisionStopsAtTheFirstClusterAndIsUndone(t *testing.T) {
 	s.edit(`"2"`, oneAtATime)
 	s.requireEnd(0, "Complete", "Revision 4", "on 4 of 4 clusters")
 	for _, e := range s.edges {
-		must(t, e.runs("app", "2"))
+		must(t, e.runs(e.name, "2"))
 		if e != canary {
 			e.requireNo("bad revision", specWith("666"))
 		}
 	}
-	canary.requireRemoved()
+	must(t, expect(!slices.Contains(canary.removed(), canary.name), "the canary lost its workload"))
 }
 
 func TestOfflineClustersHoldNoSlotAndProveNothing(t *testing.T) {
-	f := newFleet(t)
+	f := newShopFleet(t)
 	f.startTemplateBridge()
 	away, online, canary := f.addEdge(), f.addEdge(), f.addEdge()
 	f.patchCluster(canary.name, fmt.Sprintf(`{"metadata":{"labels":{%q:"canary"}}}`, v1alpha1.GroupLabel))
@@ -167,7 +176,7 @@ func TestOfflineClustersHoldNoSlotAndProveNothing(t *testing.T) {
 }
 
 func TestPauseAndRefusalsChangeNothingAndHistoryIsBounded(t *testing.T) {
-	f := newFleet(t)
+	f := newShopFleet(t)
 	f.startTemplateBridge()
 	e := f.addEdge()
 	s := f.openShop(e)
@@ -209,7 +218,7 @@ func TestPauseAndRefusalsChangeNothingAndHistoryIsBounded(t *testing.T) {
 }
 
 func TestReferenceThatWaitsForItsTurnStillGetsTheOrphanPolicy(t *testing.T) {
-	f := newFleet(t)
+	f := newShopFleet(t)
 	f.startTemplateBridge()
 	e := f.addEdge()
 	s := f.openShop(e)
@@ -220,12 +229,12 @@ func TestReferenceThatWaitsForItsTurnStillGetsTheOrphanPolicy(t *testing.T) {
 	reference := f.refIn(e.name, "app")
 	reference.delete()
 	reference.awaitGone()
-	must(t, e.runs("app", "1"))
+	must(t, e.runs(e.name, "1"))
 	e.requireRemoved()
 }
 
 func TestEachClusterGetsItsOwnValues(t *testing.T) {
-	f := newFleet(t)
+	f := newShopFleet(t)
 	f.startTemplateBridge()
 	north, south := f.addEdge(), f.addEdge()
 	s := f.openShop(north, south)
@@ -238,7 +247,7 @@ func TestEachClusterGetsItsOwnValues(t *testing.T) {
 	f.refIn(south.name, "app").awaitRefusal(v1alpha1.ReasonValueMissing)
 	s.requireEnd(1, "Failed", south.name, "annotation host")
 	s.awaitValues(`a "quoted" name ${HOME}`, "1")
-	s.requireOutput("render", []string{north.name}, 0, `value: a "quoted" name ${HOME}`, "namespace: "+north.name, "workload:")
+	s.requireOutput("render", []string{north.name}, 0, `value: a "quoted" name ${HOME}`, "name: "+north.name, "workload:")
 	s.requireOutput("render", []string{south.name}, 1, "annotation host")
 
 	before := f.refIn(north.name, "app").get().Status.Binding
