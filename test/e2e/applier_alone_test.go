@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -106,7 +107,7 @@ func TestWorksAtRestCauseNoRequests(t *testing.T) {
 
 // aboutTheClusterItself matches what the agent reads for its heartbeat and the cluster's facts.
 func aboutTheClusterItself(r *http.Request) bool {
-	return r.URL.Path == "/version" || r.URL.Path == "/livez" || r.URL.Path == "/readyz" || r.URL.Path == "/healthz" || r.URL.Path == "/api/v1/nodes"
+	return slices.Contains([]string{"/version", "/livez", "/api/v1", "/api/v1/nodes", "/apis/cluster.open-cluster-management.io/v1alpha1/clusterclaims"}, r.URL.Path)
 }
 
 // In these tests a Widget stands in for a Job, and has run once it has been created.
