@@ -17,7 +17,7 @@ USER 65532:65532
 
 FROM build AS build-demo
 RUN go build -trimpath -ldflags "-s -w" -o /out/ ./cmd/demo \
- && mkdir -p /out/state/hub /out/state/edges /out/state/pki/broker /out/state/pki/bridge /out/state/pki/clusters
+ && mkdir -p /out/state/hub /out/state/edges /out/state/pki/broker /out/state/pki/bridge /out/state/pki/issuer /out/state/pki/clusters
 
 FROM base AS demo
 COPY --from=build-demo /out/demo /demo

@@ -31,6 +31,7 @@ services:
       - ca:/state/pki
       - broker-certs:/state/pki/broker
       - bridge-certs:/state/pki/bridge
+      - issuer:/state/pki/issuer
       - edge-certs:/state/pki/clusters
     healthcheck:
       test: [CMD, /bridge, status, --kubeconfig=/state/hub/kubeconfig]
@@ -61,11 +62,13 @@ services:
       - --ca-file=/certs/ca.crt
       - --cert-file=/certs/tls.crt
       - --key-file=/certs/tls.key
+      - --issuer=/issuer
       - --listen=:8080
     ports: ["127.0.0.1:8080:8080"]
     volumes:
       - hub:/hub:ro
       - bridge-certs:/certs:ro
+      - issuer:/issuer:ro
     depends_on:
       hub: {condition: service_healthy, restart: true}
       mosquitto: {condition: service_started}
@@ -114,4 +117,5 @@ volumes:
   ca:
   broker-certs:
   bridge-certs:
+  issuer:
   edge-certs:

@@ -1,8 +1,6 @@
 package main
 
 import (
-	"errors"
-	"fmt"
 	"math"
 
 	"github.com/spf13/cobra"
@@ -23,15 +21,9 @@ func acceptCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			var failures []error
-			for _, name := range names {
-				if err := fleet.Accept(command.Context(), client, name); err != nil {
-					failures = append(failures, err)
-					continue
-				}
-				fmt.Fprintln(command.OutOrStdout(), name, "is accepted.")
-			}
-			return errors.Join(failures...)
+			return forEach(names, func(name string) error {
+				return say(command, fleet.Accept(command.Context(), client, name), name+" is accepted.")
+			})
 		},
 	}
 	api.register(command.Flags())

@@ -35,6 +35,9 @@ TLS and packet limits, and sends itself messages that no edge receives.`,
 			report := doctor.Report{Out: command.OutOrStdout()}
 			report.Hub(command.Context(), client, engine.Kinds(config))
 			report.Broker(command.Context(), config.Broker, config.Topics, wire.RegistrationTopics(config.Source))
+			if config.IssuerDir != "" {
+				report.Issuer(command.Context(), config.Broker, config.Source, config.IssuerDir)
+			}
 			if report.Failures > 0 {
 				return fmt.Errorf("%d of the checks failed", report.Failures)
 			}

@@ -32,7 +32,8 @@ func rootCommand() *cobra.Command {
 		return fmt.Errorf("%w: see %s --help", err, command.CommandPath())
 	})
 	root.AddCommand(runCommand(), agentCommand())
-	root.AddCommand(certsCommand(), enrollCommand(), prepareEdgeCommand(), statusCommand(), acceptCommand(), releaseCommand(), pruneCommand(), rolloutCommand(), doctorCommand(), versionCommand())
+	root.AddCommand(certsCommand(), enrollCommand(), tokenCommand(), revokeCommand(), replaceCommand(), upgradeCommand(), prepareEdgeCommand(), upgradeEdgeCommand())
+	root.AddCommand(statusCommand(), acceptCommand(), releaseCommand(), pruneCommand(), rolloutCommand(), doctorCommand(), versionCommand())
 	useInstalledName(root)
 	return root
 }

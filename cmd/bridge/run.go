@@ -10,6 +10,7 @@ import (
 	"os"
 	"runtime/debug"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -25,6 +26,7 @@ type runFlags struct {
 	broker      brokerFlags
 	given       engine.Config
 	leaderElect bool
+	lockouts    string
 }
 
 func (f *runFlags) register(flags *pflag.FlagSet) {
@@ -38,6 +40,9 @@ func (f *runFlags) register(flags *pflag.FlagSet) {
 	flags.IntVar(&c.MaxPendingClusters, "max-pending-clusters", c.MaxPendingClusters, "most clusters that may wait for acceptance; 0 refuses all joins")
 	flags.DurationVar(&c.AuditInterval, "audit-interval", c.AuditInterval, "time between checks of what each edge holds")
 	flags.DurationVar(&c.StrayGrace, "stray-grace", c.StrayGrace, "delete a work of ours that only the edge holds after this time (default: keep it until ocm-bridge prune)")
+	flags.StringVar(&c.IssuerDir, "issuer", "", "`directory` with the CA that renews edges and serves tokens, such as pki/issuer")
+	flags.DurationVar(&c.EdgeLifetime, "edge-lifetime", c.EdgeLifetime, "how long the issuer's certificates last; edges renew at half of it")
+	flags.StringVar(&f.lockouts, "lockouts", "", "the `NAMESPACE/CONFIGMAP` from which the broker learns which edges are revoked")
 	flags.BoolVar(&f.leaderElect, "leader-elect", false, "serve only while holding a Lease; needed with more than one replica")
 	flags.StringVar(&c.LeaderElectionNamespace, "leader-elect-namespace", "", "`namespace` of that Lease (default: the pod's or the context's)")
 }
@@ -53,6 +58,7 @@ func (f *runFlags) config() (engine.Config, error) {
 	if err := wire.CheckName(c.ProfileNamespace); err != nil {
 		return c, fmt.Errorf("--profile-namespace: %w", err)
 	}
+	c.Lockouts.Namespace, c.Lockouts.Name, _ = strings.Cut(f.lockouts, "/")
 	switch {
 	case c.AuditInterval < time.Second:
 		return c, errors.New("--audit-interval must be at least 1s")
@@ -60,6 +66,12 @@ func (f *runFlags) config() (engine.Config, error) {
 		return c, errors.New("--stray-grace must be at least 1s, or 0 to keep strays")
 	case c.MaxPendingClusters < 0:
 		return c, errors.New("--max-pending-clusters must not be negative")
+	case c.EdgeLifetime < 5*time.Second:
+		return c, errors.New("--edge-lifetime must be at least 5s")
+	case c.IssuerDir == "" && c.EdgeLifetime != engine.Defaults().EdgeLifetime:
+		return c, errors.New("--edge-lifetime has no effect without --issuer")
+	case f.lockouts != "" && (wire.CheckName(c.Lockouts.Namespace) != nil || wire.CheckName(c.Lockouts.Name) != nil):
+		return c, fmt.Errorf("--lockouts must have the form NAMESPACE/CONFIGMAP, not %q", f.lockouts)
 	case c.LeaderElectionNamespace != "" && !f.leaderElect:
 		return c, errors.New("--leader-elect-namespace has no effect without --leader-elect")
 	}

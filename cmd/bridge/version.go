@@ -13,11 +13,15 @@ import (
 var version string
 
 func buildVersion() string {
+	return fmt.Sprintf("%s %s %s/%s", releaseVersion(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+}
+
+func releaseVersion() string {
 	var stamped string
 	if info, ok := debug.ReadBuildInfo(); ok {
 		stamped = info.Main.Version
 	}
-	return fmt.Sprintf("%s %s %s/%s", cmp.Or(version, stamped, "(devel)"), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+	return cmp.Or(version, stamped, "(devel)")
 }
 
 func versionCommand() *cobra.Command {

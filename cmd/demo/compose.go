@@ -68,9 +68,12 @@ func issueCertificates(dir string) error {
 		return err
 	}
 	for _, name := range edgeNames {
-		if _, err := ca.IssueCluster(name); err != nil {
+		if _, err := ca.IssueCluster(name, 0); err != nil {
 			return err
 		}
+	}
+	if _, err := ca.IssueIssuer(); err != nil {
+		return err
 	}
 	_, err = ca.IssueBridge()
 	return err

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/ocm-mqtt-bridge/bridge/internal/edge/credentials"
 	"github.com/ocm-mqtt-bridge/bridge/internal/edge/report"
 	"github.com/ocm-mqtt-bridge/bridge/internal/edge/works"
 	"github.com/ocm-mqtt-bridge/bridge/internal/hub/engine"
@@ -48,16 +49,32 @@ func startEdge(ctx context.Context, name, listen string) (*edge, error) {
 	return &edge{server, name}, nil
 }
 
-// runAgent does what `bridge agent --apply-works` does, until ctx ends.
+// runAgent does what `bridge agent --apply-works` does, until ctx ends. With a certificate, it also renews.
 func (e *edge) runAgent(ctx context.Context, config broker.Config, log *slog.Logger) error {
 	log = log.With("edge", e.name)
 	client, err := kube.NewClient(e.Config, log)
 	if err != nil {
 		return err
 	}
-	member, err := agent.New(agent.Config{Cluster: e.name, Broker: config, Log: log})
+	joining := agent.Config{Cluster: e.name, Broker: config, Log: log}
+	var keeper *credentials.Keeper
+	if config.Cert.IsSet() {
+		keeper, err = credentials.New(ctx, credentials.Config{
+			Cluster: e.name, Source: engine.Defaults().Source, Broker: config, Log: log,
+			Store: &credentials.Secret{Client: client, Namespace: works.DefaultNamespace},
+		})
+		if err != nil {
+			return err
+		}
+		config.Renewed = keeper.Renewed
+		joining.Broker, joining.OnCertificate = config, keeper.Receive
+	}
+	member, err := agent.New(joining)
 	if err != nil {
 		return err
+	}
+	if keeper != nil {
+		go keeper.Run(ctx, member)
 	}
 	reporter := &report.Reporter{Agent: member, Client: client, Log: log}
 	applier := works.New(works.Config{

@@ -26,12 +26,22 @@ broker:
   secret: bridge-tls
   keys: {ca: ca.crt, cert: tls.crt, key: tls.key, password: ""}
 
+issuer:
+  # The Secret with the CA that renews edges and serves tokens. Empty turns both off.
+  secret: issuer-tls
+  edgeLifetime: 720h
+
+# Has cert-manager make and renew the certificates of the bridge and Mosquitto: see docs/security.md.
+certManager:
+  issuerRef: {}
+  hosts: []
+
 mosquitto:
   enabled: true
   image: eclipse-mosquitto:2.0.22
   # The Secret with ca.crt, tls.crt and tls.key.
   secret: broker-tls
-  # Clusters whose certificates may no longer read or write any topic.
+  # Clusters to deny every topic, besides those of ocm-bridge revoke.
   revoked: []
   service:
     type: ClusterIP

@@ -5,6 +5,10 @@ import "fmt"
 const (
 	// Namespace is where an enrolled edge's agents run.
 	Namespace = "ocm-bridge-agent"
+	// MountPath is where their pods see the broker's settings and the credentials.
+	MountPath = "/etc/broker"
+	// CredentialsSecret is where the agent keeps its own key, and what the hub has issued for it.
+	CredentialsSecret = "credentials"
 	// DefaultWorkRole is the ClusterRole that works have unless the user names another.
 	DefaultWorkRole = "cluster-admin"
 	// PlainBinding is the one binding of an edge whose settings list no bindings.

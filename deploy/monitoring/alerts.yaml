@@ -65,6 +65,13 @@ groups:
         annotations:
           summary: "Accepted clusters that are offline: {{ $value }}."
           runbook_url: docs/operate.md#bridgeclustersoffline
+      - alert: BridgeEdgeCertificatesExpiring
+        expr: ocm_bridge_edge_certificates{state=~"expiring|expired"} > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Edges that have not renewed, and whose certificate is {{ $labels.state }}: {{ $value }}."
+          runbook_url: docs/operate.md#bridgeedgecertificatesexpiring
       - alert: BridgeCertificateExpiring
         expr: min by (namespace, job, certificate) (ocm_bridge_certificate_expiry_timestamp_seconds) - time() < 30 * 86400
         for: 10m

@@ -164,3 +164,18 @@ tests:
               summary: "Removals of a template from a cluster that wait for approval: 40. ocm-bridge status says why."
               runbook_url: docs/operate.md#bridgeremovalheld
       - {alertname: BridgeRemovalHeld, eval_time: 4m, exp_alerts: []}
+  - name: an edge that has not renewed fires, and one that does not report does not
+    interval: 1m
+    input_series:
+      - series: ocm_bridge_edge_certificates{state="expiring"}
+        values: 2x20
+      - series: ocm_bridge_edge_certificates{state="unknown"}
+        values: 9x20
+    alert_rule_test:
+      - alertname: BridgeEdgeCertificatesExpiring
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, state: expiring}
+            exp_annotations:
+              summary: "Edges that have not renewed, and whose certificate is expiring: 2."
+              runbook_url: docs/operate.md#bridgeedgecertificatesexpiring

@@ -18,16 +18,35 @@ connections=$(($(ulimit -n) - spare_files))
 
 say() { echo "run.sh: $*" >&2; }
 refuse() { say "$*" && false; }
-fingerprint() { (cd "$1" && sha256sum config/* certs/* 2>&1); }
+fingerprint() { (cd "$1" && sha256sum config/* certs/* lockouts/boxes 2>&1); }
 settings() { grep -c "^[[:space:]]*$1" "$next/broker.conf"; }
+
+# Turns each line "NAME N" of the bridge's list into rules. The cluster's earlier boxes, the users
+# NAME and NAME:1 up to NAME:N-1, lose every topic. The user NAME:N gets those of the patterns.
+lockout_rules() {
+	awk '{ sub(/\r$/, "") }
+		FNR == NR { if ($1 == "pattern" && $3 ~ /%u/) patterns[++count] = "topic " $2 " " $3; next }
+		!/^[a-z0-9-]+ [0-9][0-9]?[0-9]?$/ { exit 1 }
+		{
+			for (box = 0; box < $2; box++) print "user " $1 (box ? ":" box : "") "\ntopic deny #"
+			print "user " $1 ":" $2
+			for (i = 1; i <= count; i++) { rule = patterns[i]; sub(/%u/, $1, rule); print rule }
+		}' "$next/config/acl" "$next/lockouts/boxes"
+}
 
 # Copies the mounted files to $next, and points the configuration at the copies.
 stage() {
-	rm -rf "$next" && mkdir -p "$next/config" "$next/certs" &&
+	rm -rf "$next" && mkdir -p "$next/config" "$next/certs" "$next/lockouts" &&
 		cp -RL config/* "$next/config" && cp -RL certs/* "$next/certs" || return
+	[ ! -e lockouts/boxes ] || cp -L lockouts/boxes "$next/lockouts" || return
 	staged=$(fingerprint "$next")
 	sed -i "1s/^$(printf '\357\273\277')//" "$next/config/mosquitto.conf" "$next/config/acl" &&
 		sed "s|$mounted/||" "$next/config/mosquitto.conf" >"$next/broker.conf" || return
+	if [ -e "$next/lockouts/boxes" ]; then
+		rules=$(lockout_rules) || refuse "each line of lockouts/boxes must be a cluster's name and a number" || return
+		# The copy is as read-only as the mounted file.
+		chmod u+w "$next/config/acl" && printf '\n%s\n' "$rules" >>"$next/config/acl" || return
+	fi
 
 	if [ "$(settings 'acl_file  *config/acl[[:space:]]*$')" != 1 ] || [ "$(settings acl_file)" != 1 ]; then
 		refuse "mosquitto.conf must have one acl_file, $mounted/config/acl"

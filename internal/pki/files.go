@@ -2,36 +2,41 @@ package pki
 
 import (
 	"crypto"
-	"crypto/sha256"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 
-	certutil "k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
 
 	"github.com/ocm-mqtt-bridge/bridge/pkg/broker"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/trust"
 )
 
+// The files of an Identity, which are also the keys of its Secret.
 const (
-	caFile    = "ca.crt"
-	caKeyFile = "ca.key"
+	CAFile   = "ca.crt"
+	CertFile = "tls.crt"
+	KeyFile  = "tls.key"
+	// JoinFile is the certificate with which an edge may ask for another, and do nothing else.
+	JoinFile = "join.crt"
+	// SuccessorsFile has each later CA, signed by the one before it.
+	SuccessorsFile = "successors.crt"
 )
+
+const caKeyFile = "ca.key"
 
 func readKey(path string) (crypto.Signer, error) {
 	pem, err := broker.Secret{File: path}.Read()
 	if err != nil {
 		return nil, err
 	}
-	key, _ := keyutil.ParsePrivateKeyPEM(pem) // its error says less than the one below
-	signer, ok := key.(crypto.Signer)
-	if !ok {
+	key, err := trust.ParseKey(pem)
+	if err != nil {
 		return nil, fmt.Errorf("%s holds no unencrypted PEM signing key", path)
 	}
-	return signer, nil
+	return key, nil
 }
 
 func readOrCreateKey(path string) (crypto.Signer, error) {
@@ -49,18 +54,7 @@ func readOrCreateKey(path string) (crypto.Signer, error) {
 	return readKey(path)
 }
 
-func fingerprint(key crypto.PublicKey) string {
-	der, _ := x509.MarshalPKIXPublicKey(key) // a kind that cannot be encoded matches no key of ours
-	return fmt.Sprintf("%.8x", sha256.Sum256(der))
-}
-
-func writeCertificates(path string, certs ...*x509.Certificate) error {
-	pem, err := certutil.EncodeCertificates(certs...)
-	if err != nil {
-		return err
-	}
-	return WriteFile(path, pem)
-}
+func shortID(key crypto.PublicKey) string { return trust.KeyID(key)[:16] }
 
 // WriteFile replaces a file in one step, with one that only its owner can read.
 func WriteFile(path string, data []byte) error { return publish(path, data, os.Rename) }

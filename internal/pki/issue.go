@@ -1,9 +1,8 @@
 package pki
 
 import (
-	"crypto/rand"
+	"crypto"
 	"crypto/x509"
-	"crypto/x509/pkix"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -15,7 +14,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/identity"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/broker"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/trust"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
 
@@ -35,9 +36,12 @@ type Identity struct {
 	CAFile, CertFile, KeyFile string
 }
 
+func identityIn(dir string) Identity {
+	return Identity{dir, filepath.Join(dir, CAFile), filepath.Join(dir, CertFile), filepath.Join(dir, KeyFile)}
+}
+
 func (ca *CA) identity(path ...string) Identity {
-	dir := filepath.Join(ca.Dir, filepath.Join(path...))
-	return Identity{dir, filepath.Join(dir, caFile), filepath.Join(dir, "tls.crt"), filepath.Join(dir, "tls.key")}
+	return identityIn(filepath.Join(ca.Dir, filepath.Join(path...)))
 }
 
 // Broker returns where the broker's files are, whether or not they exist.
@@ -65,7 +69,7 @@ func (ca *CA) IssueBroker(hosts ...string) (Identity, error) {
 		return Identity{}, err
 	}
 	slices.Sort(hosts)
-	template := &x509.Certificate{}
+	template := ca.leaf(brokerName, x509.ExtKeyUsageServerAuth)
 	for _, host := range slices.Compact(hosts) {
 		if ip := net.ParseIP(host); ip != nil {
 			template.IPAddresses = append(template.IPAddresses, ip)
@@ -75,7 +79,12 @@ func (ca *CA) IssueBroker(hosts ...string) (Identity, error) {
 			return Identity{}, fmt.Errorf("%q is not a host name or an IP address: leave out any scheme and port", host)
 		}
 	}
-	return ca.issue(ca.Broker(), brokerName, x509.ExtKeyUsageServerAuth, template)
+	successors, err := ca.endorseSuccessors()
+	if err != nil {
+		return Identity{}, err
+	}
+	ours := slices.DeleteFunc(successors, func(cross *x509.Certificate) bool { return !ca.SignsAs(cross) })
+	return ca.Broker(), ca.issue(ca.Broker(), template, ours...)
 }
 
 // Hosts returns the names and addresses that a certificate can serve.
@@ -89,36 +98,54 @@ func Hosts(cert *x509.Certificate) []string {
 
 // IssueBridge issues the bridge's client certificate.
 func (ca *CA) IssueBridge() (Identity, error) {
-	return ca.issue(ca.identity("bridge"), BridgeName, x509.ExtKeyUsageClientAuth, &x509.Certificate{})
+	id := ca.identity("bridge")
+	return id, ca.issue(id, ca.leaf(BridgeName, x509.ExtKeyUsageClientAuth))
 }
 
-// IssueCluster issues an edge's client certificate.
-func (ca *CA) IssueCluster(name string) (Identity, error) {
+// IssueCluster issues the client certificate of a cluster's box, and its JoinFile.
+func (ca *CA) IssueCluster(name string, box int) (Identity, error) {
 	if err := wire.CheckName(name); err != nil {
 		return Identity{}, err
 	}
-	return ca.issue(ca.Cluster(name), name, x509.ExtKeyUsageClientAuth, &x509.Certificate{})
+	id := ca.Cluster(name)
+	if err := ca.issue(id, ca.leaf(identity.Subject(name, box), x509.ExtKeyUsageClientAuth)); err != nil {
+		return id, err
+	}
+	key, err := readKey(id.KeyFile)
+	if err != nil {
+		return id, err
+	}
+	joining, err := ca.IssueJoining(key.Public(), ca.cert.NotAfter)
+	if err != nil {
+		return id, err
+	}
+	return id, WriteFile(filepath.Join(id.Dir, JoinFile), joining.PEM())
 }
 
-func (ca *CA) issue(id Identity, name string, usage x509.ExtKeyUsage, template *x509.Certificate) (Identity, error) {
+// IssueJoining issues a certificate with which the holder of key may ask for another until the given end.
+func (ca *CA) IssueJoining(key crypto.PublicKey, end time.Time) (trust.Certificates, error) {
+	cert, err := trust.Sign(trust.Leaf(trust.JoinName, x509.ExtKeyUsageClientAuth, time.Now(), end), key, ca.cert, ca.key)
+	return trust.Certificates{cert}, err
+}
+
+func (ca *CA) leaf(name string, usage x509.ExtKeyUsage) *x509.Certificate {
+	return trust.Leaf(name, usage, time.Now(), time.Now().Add(ca.Lifetime))
+}
+
+func (ca *CA) issue(id Identity, template *x509.Certificate, chain ...*x509.Certificate) error {
 	if ca.Lifetime <= 0 {
-		return id, fmt.Errorf("a certificate's lifetime must be positive, not %s", ca.Lifetime)
+		return fmt.Errorf("a certificate's lifetime must be positive, not %s", ca.Lifetime)
 	}
 	key, err := readOrCreateKey(id.KeyFile)
 	if err != nil {
-		return id, err
+		return err
 	}
-	template.Subject = pkix.Name{CommonName: name}
-	template.NotBefore = time.Now().Add(-backdate)
-	template.NotAfter = time.Now().Add(min(ca.Lifetime, time.Until(ca.cert.NotAfter)))
-	template.KeyUsage, template.ExtKeyUsage = x509.KeyUsageDigitalSignature, []x509.ExtKeyUsage{usage}
-	template.BasicConstraintsValid = true
-	der, err := x509.CreateCertificate(rand.Reader, template, ca.cert, key.Public(), ca.key)
+	cert, err := trust.Sign(template, key.Public(), ca.cert, ca.key)
 	if err != nil {
-		return id, fmt.Errorf("signing the certificate of %s: %w", name, err)
+		return err
 	}
-	if err := writeCertificates(id.CAFile, ca.bundle...); err != nil {
-		return id, err
+	if err := WriteFile(id.CAFile, ca.bundle.PEM()); err != nil {
+		return err
 	}
-	return id, writeCertificates(id.CertFile, &x509.Certificate{Raw: der})
+	return WriteFile(id.CertFile, append(trust.Certificates{cert}, chain...).PEM())
 }

@@ -50,7 +50,7 @@ func TestOnlyTheBrokerCanServeAndOnlyClientsCanConnect(t *testing.T) {
 	if verify(broker, x509.ExtKeyUsageClientAuth, "") == nil {
 		t.Error("the broker's certificate is good for a client")
 	}
-	for _, client := range []Identity{must(ca.IssueBridge()), must(ca.IssueCluster(BrokerService))} {
+	for _, client := range []Identity{must(ca.IssueBridge()), must(ca.IssueCluster(BrokerService, 0))} {
 		if err := verify(client, x509.ExtKeyUsageClientAuth, ""); err != nil {
 			t.Errorf("%s cannot connect: %v", client.Dir, err)
 		}
@@ -63,16 +63,16 @@ func TestOnlyTheBrokerCanServeAndOnlyClientsCanConnect(t *testing.T) {
 func TestNoClusterGetsAnotherIdentityOrItsFiles(t *testing.T) {
 	ca := must(OpenOrCreate(t.TempDir()))
 	for _, name := range []string{BridgeName, brokerName, "", "..", "../bridge", "+", "#", "a/b", "Edge"} {
-		if _, err := ca.IssueCluster(name); err == nil {
+		if _, err := ca.IssueCluster(name, 0); err == nil {
 			t.Errorf("the cluster %q got a certificate", name)
 		}
 	}
-	keys := map[string]bool{fingerprint(ca.key.Public()): true}
+	keys := map[string]bool{shortID(ca.key.Public()): true}
 	for _, id := range []Identity{
 		must(ca.IssueBroker()), must(ca.IssueBridge()),
-		must(ca.IssueCluster("bridge")), must(ca.IssueCluster("broker")), must(ca.IssueCluster("ca")),
+		must(ca.IssueCluster("bridge", 0)), must(ca.IssueCluster("broker", 0)), must(ca.IssueCluster("ca", 0)),
 	} {
-		keys[fingerprint(must(id.Certificate()).PublicKey)] = true
+		keys[shortID(must(id.Certificate()).PublicKey)] = true
 	}
 	if len(keys) != 6 {
 		t.Errorf("six identities have %d keys", len(keys))
@@ -88,7 +88,7 @@ func TestRenewalKeepsKeysAndHostsAndEverythingIsPrivate(t *testing.T) {
 	again := must(OpenOrCreate(dir))
 	again.Lifetime = 100 * DefaultLifetime
 	second := must(must(again.IssueBroker("b.example")).Certificate())
-	if !again.cert.Equal(ca.cert) || fingerprint(first.PublicKey) != fingerprint(second.PublicKey) {
+	if !again.cert.Equal(ca.cert) || shortID(first.PublicKey) != shortID(second.PublicKey) {
 		t.Error("the CA or the key was replaced")
 	}
 	if !second.NotAfter.After(first.NotAfter) || second.NotAfter.After(ca.cert.NotAfter) {
@@ -109,7 +109,7 @@ func TestADamagedKeyIsReportedAndKept(t *testing.T) {
 	ca := must(OpenOrCreate(t.TempDir()))
 	key := ca.Cluster("edge").KeyFile
 	write(t, key, []byte("damaged"))
-	if _, err := ca.IssueCluster("edge"); err == nil || !strings.Contains(err.Error(), key) {
+	if _, err := ca.IssueCluster("edge", 0); err == nil || !strings.Contains(err.Error(), key) {
 		t.Errorf("got the error %v", err)
 	}
 	if string(must(os.ReadFile(key))) != "damaged" {
@@ -125,10 +125,10 @@ func TestAGivenRSAAuthorityInABundleFromWindowsSigns(t *testing.T) {
 		return append([]byte("\ufeff"), bytes.ReplaceAll(pem, []byte("\n"), []byte("\r\n"))...)
 	}
 	dir := t.TempDir()
-	write(t, filepath.Join(dir, caFile), fromWindows(must(certutil.EncodeCertificates(other.cert, cert))))
+	write(t, filepath.Join(dir, CAFile), fromWindows(must(certutil.EncodeCertificates(other.cert, cert))))
 	write(t, filepath.Join(dir, caKeyFile), fromWindows(must(keyutil.MarshalPrivateKeyToPEM(key))))
 
-	id := must(must(OpenOrCreate(dir)).IssueCluster("edge"))
+	id := must(must(OpenOrCreate(dir)).IssueCluster("edge", 0))
 	if err := must(id.Certificate()).CheckSignatureFrom(cert); err != nil {
 		t.Error(err)
 	}
@@ -146,7 +146,7 @@ func TestAnUnusableAuthorityIsRefused(t *testing.T) {
 		"holds no unencrypted PEM": {leaf.CAFile, leaf.CAFile},
 	} {
 		dir := t.TempDir()
-		write(t, filepath.Join(dir, caFile), must(os.ReadFile(files[0])))
+		write(t, filepath.Join(dir, CAFile), must(os.ReadFile(files[0])))
 		write(t, filepath.Join(dir, caKeyFile), must(os.ReadFile(files[1])))
 		if _, err := OpenOrCreate(dir); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got the error %v, want %q", err, want)

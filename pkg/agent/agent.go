@@ -45,7 +45,10 @@ type Config struct {
 
 	// OnRefusal, if set, is told why the hub refused a request. The error wraps a wire.Fault. It must not block.
 	OnRefusal func(error)
-	Log       *slog.Logger // nothing is logged if nil
+	// OnCertificate, if set, gets every event about wire.Certificates, refusals included. It must not block.
+	OnCertificate func(*wire.Event)
+
+	Log *slog.Logger // nothing is logged if nil
 }
 
 // An Agent speaks for one cluster. Its methods are safe for concurrent use.
@@ -108,6 +111,7 @@ func (a *Agent) Run(ctx context.Context) error {
 	options := broker.Options{
 		Name:          "agent-" + a.config.Cluster,
 		Subscriptions: []string{a.topics.SourceEvents.For(a.config.Cluster)},
+		Frugal:        true,
 		OnMessage:     a.receive,
 		OnDown:        func(err error) { log.Warn("waiting for the broker", "error", err) },
 		OnUp: func() {
@@ -131,7 +135,7 @@ func (a *Agent) Run(ctx context.Context) error {
 	leaving, cancel := context.WithTimeout(connected, 2*time.Second)
 	defer cancel()
 	if !a.config.AddOnsOnly && conn.Up() {
-		_ = a.publish(leaving, conn, goodbye()) // if it is lost, the hub notices the silence
+		_ = a.publish(leaving, goodbye()) // if it is lost, the hub notices the silence
 	}
 	_ = conn.Close(leaving)
 	return nil
@@ -218,11 +222,23 @@ func (a *Agent) Connected() bool {
 	return a.conn != nil && a.conn.Up()
 }
 
-func (a *Agent) publish(ctx context.Context, conn *broker.Conn, event wire.Event) error {
-	message, err := a.encode(event)
-	if err == nil {
-		_, err = conn.Publish(ctx, message)
+// Send publishes one event on the cluster's registration topic, and does not repeat it. unheard is true if the broker says that no bridge listens.
+func (a *Agent) Send(ctx context.Context, event wire.Event) (unheard bool, err error) {
+	a.mu.Lock()
+	conn := a.conn
+	a.mu.Unlock()
+	if conn == nil {
+		return false, broker.ErrDown
 	}
+	message, err := a.encode(event)
+	if err != nil {
+		return false, err
+	}
+	return conn.Publish(ctx, message)
+}
+
+func (a *Agent) publish(ctx context.Context, event wire.Event) error {
+	_, err := a.Send(ctx, event)
 	if err != nil && ctx.Err() == nil && !errors.Is(err, broker.ErrDown) {
 		a.config.Log.Warn("publishing failed", "topic", a.topics.AgentEvents.For(a.config.Cluster), "kind", event.Kind.Label(), "error", err)
 	}

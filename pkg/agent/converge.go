@@ -65,7 +65,7 @@ func (a *Agent) converge(ctx context.Context, conn *broker.Conn) {
 		events, next := a.due(time.Now())
 		timer.Reset(time.Until(next))
 		for _, event := range events {
-			if a.publish(ctx, conn, event) != nil && !conn.Up() {
+			if a.publish(ctx, event) != nil && !conn.Up() {
 				break // the next connection starts over
 			}
 		}

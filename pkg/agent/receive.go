@@ -16,6 +16,10 @@ func (a *Agent) receive(message *paho.Publish) {
 	event, err := wire.Decode(message)
 	switch {
 	case err != nil:
+	case event.Kind == wire.Certificates:
+		if a.config.OnCertificate != nil {
+			a.config.OnCertificate(event)
+		}
 	case event.Action == wire.Refused:
 		a.refused(event)
 	case event.Kind == wire.Clusters || event.Kind == wire.AddOns:

@@ -27,6 +27,8 @@ type Config struct {
 	CA       Secret // turns TLS on, whatever the scheme; so does Cert
 	Cert     Secret
 	Key      Secret
+	// Renewed, if set, is asked before each connection for what replaces CA, Cert and Key. After an error nothing is dialled.
+	Renewed func() (ca, cert, key Secret, err error)
 
 	KeepAlive     time.Duration
 	DialTimeout   time.Duration
@@ -53,6 +55,13 @@ func (c Config) Validate() error {
 	}
 	_, err := c.TLS()
 	return err
+}
+
+func (c Config) current() (_ Config, err error) {
+	if c.Renewed != nil {
+		c.CA, c.Cert, c.Key, err = c.Renewed()
+	}
+	return c, err
 }
 
 // Endpoint returns the URL that is dialled, with its port and with the scheme that the certificates call for.

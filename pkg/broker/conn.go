@@ -48,8 +48,12 @@ var (
 type Options struct {
 	// Name starts the client id. The rest is random, because a client that
 	// knows another's id can take over its connection.
-	Name          string
+	Name string
+	// ID, if set, is the whole client id. It must be as hard to guess.
+	ID            string
 	Subscriptions []string
+	// Frugal is for a link that is paid by the byte: while the credentials are refused, attempts slow down to one in five minutes.
+	Frugal bool
 	// Will is called before each attempt to connect. The broker sends its result if that connection ends without Close.
 	Will func() *paho.Publish
 	// ReceiveMaximum is how many messages the broker may have in flight to us.
@@ -69,6 +73,7 @@ type Conn struct {
 
 	packetLimit atomic.Int64 // from the last CONNACK
 	transport   atomic.Value // the current *packetConn
+	refusal     refusal
 
 	mu      sync.Mutex
 	session int // counts connections made and lost, so that a late SUBACK cannot mark a dead one up
@@ -94,11 +99,7 @@ func Connect(ctx context.Context, config Config, options Options) (*Conn, error)
 		AttemptConnection: func(ctx context.Context, _ autopaho.ClientConfig, endpoint *url.URL) (net.Conn, error) {
 			ctx, cancel := context.WithTimeout(ctx, timeout)
 			defer cancel()
-			conn, err := config.dial(ctx, endpoint)
-			if err == nil {
-				c.transport.Store(conn)
-			}
-			return conn, err
+			return c.dial(ctx, endpoint)
 		},
 		ConnectPacketBuilder: c.completeConnect,
 		OnConnectionUp: func(manager *autopaho.ConnectionManager, ack *paho.Connack) {
@@ -108,9 +109,9 @@ func Connect(ctx context.Context, config Config, options Options) (*Conn, error)
 			c.down(errors.New("the connection to the broker was lost"))
 			return true
 		},
-		OnConnectError: func(err error) { c.down(explain(err)) },
+		OnConnectError: c.attemptFailed,
 		ClientConfig: paho.ClientConfig{
-			ClientID:          options.Name + "-" + rand.Text(),
+			ClientID:          cmp.Or(options.ID, options.Name+"-"+rand.Text()),
 			OnPublishReceived: []func(paho.PublishReceived) (bool, error){c.receive},
 		},
 	})
@@ -141,12 +142,31 @@ func newBackoff() func(attempt int) time.Duration {
 	}
 }
 
-func explain(err error) error {
-	if refused, ok := errors.AsType[*autopaho.ConnackError](err); ok {
-		reason := (&packets.Connack{ReasonCode: refused.ReasonCode}).Reason()
-		return fmt.Errorf("the broker refused the connection (%s): check the credentials: %w", reason, err)
+// dial opens the transport with the credentials as they are now, unless those have just been refused.
+func (c *Conn) dial(ctx context.Context, endpoint *url.URL) (net.Conn, error) {
+	config, err := c.config.current()
+	if err == nil && c.options.Frugal {
+		err = c.refusal.begin(config, time.Now())
 	}
-	return err
+	if err != nil {
+		return nil, err
+	}
+	conn, err := config.dial(ctx, endpoint)
+	if err == nil {
+		c.transport.Store(conn)
+	}
+	return conn, err
+}
+
+func (c *Conn) attemptFailed(err error) {
+	if errors.Is(err, errPaused) {
+		return
+	}
+	refused, err := explain(err)
+	if refused && c.options.Frugal {
+		err = fmt.Errorf("%w (the next attempt is in %s)", err, max(c.refusal.note(time.Now()), time.Second).Round(time.Second))
+	}
+	c.down(err)
 }
 
 func (c *Conn) completeConnect(packet *paho.Connect, _ *url.URL) (*paho.Connect, error) {
@@ -171,6 +191,7 @@ func (c *Conn) completeConnect(packet *paho.Connect, _ *url.URL) (*paho.Connect,
 }
 
 func (c *Conn) connected(ctx context.Context, manager *autopaho.ConnectionManager, ack *paho.Connack) {
+	c.refusal.end()
 	limit := int64(maxMQTTPacket)
 	if ack.Properties != nil && ack.Properties.MaximumPacketSize != nil {
 		limit = int64(*ack.Properties.MaximumPacketSize)

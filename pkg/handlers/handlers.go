@@ -11,6 +11,7 @@
 //	a heartbeat                  lease.HandleHeartbeat
 //	a will or a goodbye          lease.HandleWill
 //	the status of an add-on      addon.HandleStatus
+//	a request for a certificate  certificate.HandleRequest
 //	a list of what it holds      cluster.HandleResync, addon.HandleResync
 //
 // From the hub, or from the clock:

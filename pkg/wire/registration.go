@@ -34,11 +34,18 @@ func RefusalOf(request *Event, err error) *Event {
 	if !SafeText(text) {
 		text = strings.Trim(strconv.QuoteToASCII(text), `"`)
 	}
-	refusal := &Event{Kind: request.Kind, Action: Refused, Cluster: request.Cluster, Refusal: text}
-	if len(request.ResourceID) <= 64 && len(request.ResourceVersion) <= 64 && SafeText(request.ResourceID+request.ResourceVersion) {
-		refusal.ResourceID, refusal.ResourceVersion = request.ResourceID, request.ResourceVersion
-	}
+	refusal := AnswerTo(request, Refused)
+	refusal.Refusal = text
 	return refusal
+}
+
+// AnswerTo returns an event for the sender of request, which echoes its ids if they are safe to send.
+func AnswerTo(request *Event, action Action) *Event {
+	answer := &Event{Kind: request.Kind, Action: action, Cluster: request.Cluster}
+	if len(request.ResourceID) <= 64 && len(request.ResourceVersion) <= 64 && SafeText(request.ResourceID+request.ResourceVersion) {
+		answer.ResourceID, answer.ResourceVersion = request.ResourceID, request.ResourceVersion
+	}
+	return answer
 }
 
 // Refused returns the error that a refusal carries. It wraps a Fault.

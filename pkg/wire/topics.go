@@ -54,6 +54,14 @@ func RegistrationTopics(source string) Topics {
 	}
 }
 
+// JoinTopics returns the topics of edges that have no valid certificate. Here "+" stands for a random MQTT client id.
+func JoinTopics(source string) Topics {
+	return Topics{
+		SourceEvents: Topic("sources/" + source + "/joins/+/sourceevents"),
+		AgentEvents:  Topic("sources/" + source + "/joins/+/agentevents"),
+	}
+}
+
 // Source returns the source id that the topics name.
 func (t Topics) Source() string {
 	_, rest, _ := strings.Cut(string(t.SourceEvents), "/")

@@ -17,6 +17,10 @@ const (
 	Leases        Kind = "coordination.k8s.io.v1.leases"
 )
 
+// Certificates is this project's own kind. An edge asks with SpecCreate, and is answered
+// with SpecUpdate or Refused. StatusResyncRequest tells it to ask.
+const Certificates Kind = "bridge.open-cluster-management.io.v1alpha1.certificates"
+
 // Label names the kind in metrics. The set of results is fixed, whatever an edge sends.
 func (k Kind) Label() string {
 	switch k {
@@ -28,6 +32,8 @@ func (k Kind) Label() string {
 		return "addon"
 	case Leases:
 		return "lease"
+	case Certificates:
+		return "certificate"
 	}
 	return "unknown"
 }

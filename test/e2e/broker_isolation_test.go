@@ -76,7 +76,7 @@ func TestMosquittoAdmitsOnlyClientCertificatesOfItsCA(t *testing.T) {
 func TestNoClientIDFollowsFromPublicNames(t *testing.T) {
 	in := install(t)
 	bridge := in.bridge.startBridge()
-	bridge.awaitMetric(4, "broker_connected")
+	bridge.awaitMetric(6, "broker_connected")
 	one, other := in.enroll(), in.enroll()
 	text, err := os.ReadFile(filepath.Join(in.clusterDir(one), "edge.yaml"))
 	must(t, err)

@@ -85,7 +85,6 @@ func replaceCertificatesAndTheCA(t *testing.T, agent string) {
 		if step.file == "ca.crt" {
 			eventually(t, "the broker has restarted", func() error { return expect(witness.send(up[1]) != nil, "it has not") })
 			in.awaitBroker(in.clusterDir(e.name))
-			e.restartStockAgentAfterItsExit()
 		}
 		e.deliver(step.name)
 	}
@@ -96,19 +95,5 @@ func replaceCertificatesAndTheCA(t *testing.T, agent string) {
 	old.CA = in.credentials(in.pki).CA
 	if _, err := in.tryConnect(old, "retired"); err == nil {
 		t.Error("the broker still admits a certificate of the retired CA")
-	}
-}
-
-// The stock agent reads its CA bundle only at start, so it is told to exit when that changes.
-func (e *enrolledEdge) restartStockAgentAfterItsExit() {
-	e.f.t.Helper()
-	if e.stockAgent == nil {
-		return
-	}
-	select {
-	case <-e.stockAgent.Done():
-		e.startWorkAgent()
-	case <-time.After(patience()):
-		e.f.t.Fatal("the stock agent ignores its new CA bundle")
 	}
 }

@@ -23,8 +23,10 @@ func TestTheChartGrantsWhatTheBridgeNeedsAndNoMore(t *testing.T) {
 	}
 	config := engine.Defaults()
 	config.LeaderElectionNamespace, config.TemplateNamespaces = "home", []string{"a", "b"}
-	// Only OCM's webhook asks for this one, so the bridge cannot require it.
-	needed := sets.New(right("", "create", "cluster.open-cluster-management.io", "managedclustersets/join", "default"))
+	config.IssuerDir, config.Lockouts.Namespace, config.Lockouts.Name = "/etc/issuer", "home", "mosquitto-lockouts"
+	// Only OCM's webhook asks for these, so the bridge cannot require them.
+	needed := sets.New(right("", "create", "cluster.open-cluster-management.io", "managedclustersets/join", "default"),
+		right("", "update", "register.open-cluster-management.io", "managedclusters/accept", ""))
 	for _, need := range engine.Needs(config) {
 		for _, verb := range need.Verbs {
 			needed.Insert(right(need.Namespace, verb, need.Resource.Group, need.Resource.Resource+"/"+need.Subresource, need.Name))
@@ -51,10 +53,12 @@ func TestTheChartRefusesValuesThatCannotWork(t *testing.T) {
 	needsPrograms(t, "helm")
 	t.Parallel()
 	for value, want := range map[string]string{
-		"mosquitto.enabled=false":  "set broker.url",
-		"broker.url=mqtts://other": "set mosquitto.enabled=false",
-		"sourceId=typo":            "sourceId",
-		"mosquitto.revoked={a b}":  "revoked",
+		"mosquitto.enabled=false":       "set broker.url",
+		"broker.url=mqtts://other":      "set mosquitto.enabled=false",
+		"certManager.issuerRef.name=ca": "set certManager.hosts",
+		"certManager.hosts={mqtt}":      "no effect without certManager.issuerRef",
+		"sourceId=typo":                 "sourceId",
+		"mosquitto.revoked={a b}":       "revoked",
 	} {
 		out, err := exec.CommandContext(t.Context(), "helm", "template", chartDir, "--set", value).CombinedOutput()
 		if err == nil || !strings.Contains(string(out), want) {
@@ -98,4 +102,14 @@ func TestARolloutRemovesNoReplicaBeforeItsSuccessorIsReady(t *testing.T) {
 		}
 	}
 	t.Error("the Deployment does not set maxUnavailable to 0")
+}
+
+func TestWithCertManagerOnlyTheCABundleComesFromTheIssuersSecret(t *testing.T) {
+	needsPrograms(t, "helm")
+	t.Parallel()
+	rendered := runProgram(t, "", "helm", "template", chartDir, "--set", "certManager.issuerRef.name=ca,certManager.hosts={mqtt.example.com}")
+	requireText(t, rendered,
+		`secretName: bridge-tls-managed issuerRef: {"name":"ca"} commonName: "system:bridge" usages: [digital signature, client auth]`,
+		`commonName: "system:broker" usages: [digital signature, server auth]`, `dnsNames: ["mqtt.example.com","mosquitto"]`,
+		`name: broker-tls-managed, items: [{key: tls.crt, path: tls.crt}, {key: tls.key, path: tls.key}]} - secret: {name: "issuer-tls", items: [{key: ca.crt, path: ca.crt}]}`)
 }

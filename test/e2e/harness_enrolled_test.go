@@ -10,7 +10,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	workv1 "open-cluster-management.io/api/work/v1"
 
-	"github.com/ocm-mqtt-bridge/bridge/internal/operator/enroll"
 	"github.com/ocm-mqtt-bridge/bridge/internal/testing/simedge"
 	"github.com/ocm-mqtt-bridge/bridge/internal/testing/testbed"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/broker"
@@ -108,7 +107,7 @@ func (e *enrolledEdge) startWorkAgent() {
 	case stockAgent != "":
 		e.stockAgent = p.start(stockAgent, slices.Concat(p.args(container), []string{"--listen=" + testbed.FreeAddr()})...)
 	default:
-		config, topics, err := broker.LoadFile(p.localise(enroll.MountPath + "/mqtt.yaml"))
+		config, topics, err := broker.LoadFile(p.localise(edgeMountPath + "/mqtt.yaml"))
 		must(t, err)
 		e.simulator, err = simedge.Start(e.f.ctx, simedge.Options{
 			Config: simedge.Config{Cluster: e.name, Timing: simedge.InstantTiming()}, Broker: config, Source: e.f.source, Topics: topics,
@@ -117,10 +116,28 @@ func (e *enrolledEdge) startWorkAgent() {
 	}
 }
 
+// awaitApplied plays the kubelet meanwhile. The stock agent's files follow a renewal, and it exits for a new CA bundle.
+func (e *enrolledEdge) awaitApplied(w *work) {
+	e.f.t.Helper()
+	w.await("is applied", func(object *workv1.ManifestWork) error {
+		if e.agentPod != nil {
+			e.workPod.syncVolumes()
+		}
+		if e.stockAgent != nil {
+			select {
+			case <-e.stockAgent.Done():
+				e.startWorkAgent()
+			default:
+			}
+		}
+		return appliedAt(object.Generation, object.Status)
+	})
+}
+
 // deliver creates a work, and waits for the hub to show it applied.
 func (e *enrolledEdge) deliver(name string) {
 	e.f.t.Helper()
-	e.createWork(name, "1").await("is applied", func(object *workv1.ManifestWork) error { return appliedAt(object.Generation, object.Status) })
+	e.awaitApplied(e.createWork(name, "1"))
 	if e.simulator == nil {
 		_, err := e.cluster.Kube.CoreV1().ConfigMaps(e.name).Get(e.f.ctx, name, metav1.GetOptions{})
 		must(e.f.t, err)

@@ -10,6 +10,7 @@ import (
 const (
 	chartDir      = "../../deploy/chart"
 	releaseName   = "ocm-bridge"
+	edgeMountPath = "/etc/broker"
 	edgeNamespace = "ocm-bridge-agent"
 )
 
@@ -42,7 +43,6 @@ func install(t *testing.T, certsFlags ...string) *installation {
 	needsPrograms(t, "helm, kubectl, kube-apiserver and Mosquitto")
 	f := newFleet(t)
 	in := &installation{fleet: f, namespace: f.source + "-bridge", pki: t.TempDir(), brokerAddr: testbed.FreeAddr()}
-	must(t, f.hub.EnsureNamespace(f.ctx, in.namespace))
 	in.issueCertificates(append(certsFlags, "--host", "127.0.0.1")...)
 	in.helm()
 	in.mosquitto = f.newPod(f.hub.Hub, in.namespace, "mosquitto", in.brokerAddr)
@@ -61,16 +61,18 @@ func (in *installation) helm(flags ...string) {
 	}, flags...)...)
 }
 
-// issueCertificates runs ocm-bridge certs, and stores the hub's two Secrets.
+// issueCertificates runs ocm-bridge certs, which stores the hub's Secrets.
 func (in *installation) issueCertificates(flags ...string) {
 	in.t.Helper()
-	in.succeed(append([]string{"certs", "--pki", in.pki}, flags...)...)
-	kubectl := []string{"--kubeconfig", in.hub.Kubeconfig, "--namespace", in.namespace}
-	for _, name := range []string{"broker", "bridge"} {
-		secret := runProgram(in.t, "", "kubectl", append(kubectl,
-			"create", "secret", "generic", name+"-tls", "--from-file", filepath.Join(in.pki, name), "--dry-run=client", "-o", "yaml")...)
-		runProgram(in.t, secret, "kubectl", append(kubectl, "apply", "--server-side", "-f", "-")...)
-	}
+	in.operate(append([]string{"certs", "--pki", in.pki, "--apply", "--namespace", in.namespace}, flags...)...)
+}
+
+// startBridgeWithLifetime starts the bridge, with the given lifetime for edges' certificates.
+func (in *installation) startBridgeWithLifetime(lifetime string) *daemon {
+	in.t.Helper()
+	in.helm("--set", "issuer.edgeLifetime="+lifetime)
+	in.bridge = in.newPod(in.hub.Hub, in.namespace, releaseName, in.brokerAddr)
+	return in.bridge.startBridge()
 }
 
 // enroll adds a cluster, and returns its name.

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"maps"
 	"net"
 	"os"
@@ -11,6 +12,7 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -56,10 +58,15 @@ func (f *fleet) newPod(cluster *testbed.Hub, namespace, name, brokerAddr string)
 	f.t.Helper()
 	deployment, err := cluster.Kube.AppsV1().Deployments(namespace).Get(f.ctx, name, metav1.GetOptions{})
 	must(f.t, err)
-	p := &pod{f, cluster, namespace, deployment.Spec.Template.Spec, f.t.TempDir(), brokerAddr}
+	return f.podOf(cluster, namespace, name, deployment.Spec.Template.Spec, brokerAddr)
+}
+
+func (f *fleet) podOf(cluster *testbed.Hub, namespace, name string, spec corev1.PodSpec, brokerAddr string) *pod {
+	f.t.Helper()
+	p := &pod{f, cluster, namespace, spec, f.t.TempDir(), brokerAddr}
 
 	restricted := []byte(`{"metadata":{"labels":{"pod-security.kubernetes.io/enforce":"restricted"}}}`)
-	_, err = cluster.Kube.CoreV1().Namespaces().Patch(f.ctx, namespace, types.MergePatchType, restricted, metav1.PatchOptions{})
+	_, err := cluster.Kube.CoreV1().Namespaces().Patch(f.ctx, namespace, types.MergePatchType, restricted, metav1.PatchOptions{})
 	must(f.t, err)
 	_, err = cluster.Kube.CoreV1().Pods(namespace).Create(f.ctx,
 		&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: p.spec}, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
@@ -77,16 +84,29 @@ func (p *pod) localise(text string) string {
 		"listener 8883", "user root\nlistener " + port + " " + host,
 	}
 	for _, mount := range p.spec.Containers[0].VolumeMounts {
-		replacements = append(replacements, mount.MountPath+"/", p.root+mount.MountPath+"/")
+		replacements = append(replacements, mount.MountPath+"/", p.root+mount.MountPath+"/", "="+mount.MountPath, "="+p.root+mount.MountPath)
 	}
 	return strings.NewReplacer(replacements...).Replace(text)
 }
 
-func (p *pod) secret(name string) map[string][]byte {
+// source returns the files of a Secret, or of a ConfigMap.
+func (p *pod) source(name string, secret bool) map[string]string {
 	p.f.t.Helper()
-	secret, err := p.cluster.Kube.CoreV1().Secrets(p.namespace).Get(p.f.ctx, name, metav1.GetOptions{})
+	if !secret {
+		configMap, err := p.cluster.Kube.CoreV1().ConfigMaps(p.namespace).Get(p.f.ctx, name, metav1.GetOptions{})
+		must(p.f.t, err)
+		return configMap.Data
+	}
+	held, err := p.cluster.Kube.CoreV1().Secrets(p.namespace).Get(p.f.ctx, name, metav1.GetOptions{})
+	if name == "credentials" && apierrors.IsNotFound(err) {
+		return nil // it is optional
+	}
 	must(p.f.t, err)
-	return secret.Data
+	files := map[string]string{}
+	for key, content := range held.Data {
+		files[key] = string(content)
+	}
+	return files
 }
 
 // syncVolumes brings the mounted files up to date, as a kubelet does within a minute or two.
@@ -95,28 +115,44 @@ func (p *pod) syncVolumes() {
 	for _, mount := range p.spec.Containers[0].VolumeMounts {
 		volume := p.spec.Volumes[slices.IndexFunc(p.spec.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name })]
 		files := map[string]string{}
-		if volume.Secret != nil {
-			for name, content := range p.secret(volume.Secret.SecretName) {
-				files[name] = string(content)
+		switch {
+		case volume.Secret != nil:
+			files = p.source(volume.Secret.SecretName, true)
+		case volume.ConfigMap != nil:
+			files = p.source(volume.ConfigMap.Name, false)
+		case volume.Projected != nil:
+			for _, projected := range volume.Projected.Sources {
+				maps.Copy(files, p.source(projected.Secret.Name, true))
 			}
-		} else if volume.ConfigMap != nil {
-			configMap, err := p.cluster.Kube.CoreV1().ConfigMaps(p.namespace).Get(p.f.ctx, volume.ConfigMap.Name, metav1.GetOptions{})
-			must(p.f.t, err)
-			files = configMap.Data
 		}
 		for _, name := range slices.Sorted(maps.Keys(files)) {
-			must(p.f.t, pki.WriteFile(filepath.Join(p.root, mount.MountPath, name), []byte(p.localise(files[name]))))
+			path := filepath.Join(p.root, mount.MountPath, name)
+			must(p.f.t, errors.Join(pki.WriteFile(path, []byte(p.localise(files[name]))), os.Chmod(path, 0o440)))
 		}
 	}
+}
+
+func (p *pod) env(container corev1.Container) (all []string) {
+	p.f.t.Helper()
+	for _, env := range container.Env {
+		if from := env.ValueFrom; from != nil && from.SecretKeyRef != nil {
+			env.Value = p.source(from.SecretKeyRef.Name, true)[from.SecretKeyRef.Key]
+		} else if from != nil {
+			env.Value = p.source(from.ConfigMapKeyRef.Name, false)[from.ConfigMapKeyRef.Key]
+		}
+		all = append(all, env.Name+"="+env.Value)
+	}
+	return all
 }
 
 // args returns a container's arguments, and the flag that stands in for its mounted token.
 func (p *pod) args(container corev1.Container) (args []string) {
 	p.f.t.Helper()
+	environment := p.env(container)
 	for _, arg := range container.Args {
-		for _, env := range container.Env {
-			from := env.ValueFrom.SecretKeyRef
-			arg = strings.ReplaceAll(arg, "$("+env.Name+")", string(p.secret(from.Name)[from.Key]))
+		for _, env := range environment {
+			name, value, _ := strings.Cut(env, "=")
+			arg = strings.ReplaceAll(arg, "$("+name+")", value)
 		}
 		if !strings.HasPrefix(arg, "--listen=") {
 			args = append(args, p.localise(arg))
@@ -130,7 +166,7 @@ func (p *pod) args(container corev1.Container) (args []string) {
 // startBridge runs a container of our image, and waits until it is ready.
 func (p *pod) startBridge() *daemon {
 	p.f.t.Helper()
-	d := p.f.launch(p.args(p.spec.Containers[0]))
+	d := p.f.launch(p.args(p.spec.Containers[0]), p.env(p.spec.Containers[0])...)
 	d.awaitReady()
 	return d
 }

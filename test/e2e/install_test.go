@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -108,7 +109,7 @@ func TestEnrollingAgainRenewsOnlyTheCertificate(t *testing.T) {
 	f.operate("enroll", name, "--pki", dir)
 	must(t, expect(!accepted() && read("tls.key") == key, "the cluster was accepted, or its key changed"))
 	for i, line := range strings.Split(read("edge.yaml"), "\n") {
-		if changed := line != before[i]; changed != strings.HasPrefix(line, "  tls.crt:") {
+		if changed := line != before[i]; changed != (strings.HasPrefix(line, "  tls.crt:") || strings.HasPrefix(line, "  join.crt:")) {
 			t.Errorf("changed is %v for the line %.60q", changed, line)
 		}
 	}
@@ -155,6 +156,8 @@ func TestEnrollRefusesWhatCannotWorkAndLeavesNothingBehind(t *testing.T) {
 		{name, "--work-agent=ocm", "bridge or stock"},
 		{name, "--work-image=work:1", "add --work-agent stock"},
 		{name, "--work-role=a/b", "--work-role"},
+		{name, "--label=a b=c", "--label"},
+		{name, "--label=" + v1alpha1.SourceLabel + "=x", "the bridge sets"},
 		{name, "--source-id=A", "--source-id"},
 		{name, "--lifetime=-1h", "--lifetime"},
 		{name, "--pki=" + t.TempDir(), "make a CA with ocm-bridge certs"},
@@ -168,4 +171,31 @@ func TestEnrollRefusesWhatCannotWorkAndLeavesNothingBehind(t *testing.T) {
 
 	f.useOwnHub(testbed.HubOptions{Without: []string{"managedclusters"}})
 	f.fail(args, "no ManagedCluster CRD")
+}
+
+func TestEnrollTakesManyNamesAndRemembersTheFleet(t *testing.T) {
+	f := newFleet(t)
+	first, second, third := f.newMember(), f.newMember(), f.newMember()
+	dir, args := f.enrollArgs(first.name)
+	f.operate(args...)
+	f.operate("enroll", first.name, "--pki", dir, "--image", "canary:2", "--label", "tier=gold")
+	f.fail([]string{"enroll", second.name, "default", third.name, "--pki", dir, "--source-id", f.source, "--label", "env=prod"}, "default: a cluster cannot be named")
+	for _, m := range []member{second, third} {
+		secret, agent := edgeManifest(t, filepath.Join(dir, "clusters", m.name))
+		requireText(t, string(secret["mqtt.yaml"]), "mqtt.example.com:8883")
+		must(t, expect(agent.Image == "bridge:1" && m.get().Labels["env"] == "prod", "%s has %s and %v", m.name, agent.Image, m.get().Labels))
+	}
+	must(t, expect(first.get().Labels["tier"] == "gold", "enrolling again gave no label"))
+}
+
+func TestCertsStoresNothingOfAnotherFleetsCA(t *testing.T) {
+	in := install(t)
+	before := in.mosquitto.source("broker-tls", true)
+	in.fail([]string{"certs", "--pki", t.TempDir(), "--host", "127.0.0.1", "--apply", "--namespace", in.namespace}, "nothing was stored")
+	must(t, expect(maps.Equal(before, in.mosquitto.source("broker-tls", true)), "the broker's Secret has changed"))
+	for _, name := range []string{"broker-tls", "bridge-tls", "issuer-tls"} {
+		for file, content := range in.mosquitto.source(name, true) {
+			must(t, expect(content != readText(t, filepath.Join(in.pki, "ca.key")), "%s in %s is the root's key", file, name))
+		}
+	}
 }

@@ -84,7 +84,7 @@ func TestStatusShowsWhatTheBridgeSaysOfClustersAndTemplates(t *testing.T) {
 	leaving.patch(`{"metadata":{"finalizers":["` + v1alpha1.ReferencesFinalizer + `"]}}`)
 	leaving.delete()
 
-	f.awaitStatus(nil, "- 0 0 1 0 0 0 2 TooManyWorks: the cause", f.templateNamespace()+"/held 1 - 0 0 0 0 0 0 0 RemovalHeld: the cause",
+	f.awaitStatus(nil, "- 0 0 1 0 0 0 2 - - - TooManyWorks: the cause", f.templateNamespace()+"/held 1 - 0 0 0 0 0 0 0 RemovalHeld: the cause",
 		"it is being deleted, and waits until these references are gone: "+e.name+"/user")
 	f.awaitStatus([]string{e.name}, "old\ufffd 1 older 2", "ocm-bridge prune "+e.name)
 	report := f.status(e.name)

@@ -95,7 +95,7 @@ func (e *enrolledEdge) switchTo(agent string, flags ...string) {
 }
 
 func (e *enrolledEdge) storedWorks() []corev1.Secret {
-	secrets, err := e.cluster.Kube.CoreV1().Secrets(edgeNamespace).List(e.f.ctx, metav1.ListOptions{FieldSelector: "metadata.name!=broker"})
+	secrets, err := e.cluster.Kube.CoreV1().Secrets(edgeNamespace).List(e.f.ctx, metav1.ListOptions{FieldSelector: "metadata.name!=broker,metadata.name!=credentials"})
 	must(e.f.t, err)
 	return secrets.Items
 }

@@ -149,6 +149,7 @@ func carryOnPKI(f *fleet) {
 		}
 		must(t, requireIssued("broker").VerifyHostname("mqtt.example.com"))
 		requireIssued("bridge")
+		requireIssued("issuer")
 		requireIssued(edgeDir)
 		requireSameEdge(t, filepath.Join(released, edgeDir), filepath.Join(dir, edgeDir))
 	}
@@ -198,7 +199,12 @@ func requireSameEdge(t *testing.T, releasedDir, dir string) {
 
 func edgeManifest(t *testing.T, dir string) (secret map[string][]byte, workAgent corev1.Container) {
 	t.Helper()
-	for document := range strings.SplitSeq(string(readFile(t, dir, "edge.yaml")), "\n---\n") {
+	return manifestIn(t, filepath.Join(dir, "edge.yaml"))
+}
+
+func manifestIn(t *testing.T, path string) (secret map[string][]byte, workAgent corev1.Container) {
+	t.Helper()
+	for document := range strings.SplitSeq(string(readFile(t, path)), "\n---\n") {
 		var object metav1.PartialObjectMetadata
 		switch must(t, yaml.Unmarshal([]byte(document), &object)); object.Kind + "/" + object.Name {
 		case "Secret/broker":
@@ -211,7 +217,7 @@ func edgeManifest(t *testing.T, dir string) (secret map[string][]byte, workAgent
 			workAgent = whole.Spec.Template.Spec.Containers[0]
 		}
 	}
-	must(t, expect(workAgent.Image != "", "the edge's YAML in %s has no work agent", dir))
+	must(t, expect(workAgent.Image != "", "%s has no work agent", path))
 	return secret, workAgent
 }
 

@@ -26,6 +26,11 @@
 --template-namespace={{ . }}
 {{- end }}
 --profile-namespace={{ .Values.profileNamespace }}
+{{- if .Values.issuer.secret }}
+--issuer=/etc/issuer
+--edge-lifetime={{ .Values.issuer.edgeLifetime }}
+{{- end }}
+--lockouts={{ .Release.Namespace }}/mosquitto-lockouts
 --leader-elect
 --leader-elect-namespace={{ .Release.Namespace }}
 {{- range .Values.extraArgs }}
@@ -49,4 +54,17 @@ securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
   capabilities: {drop: [ALL]}
+{{- end }}
+
+{{/* A volume with ca.crt, tls.crt and tls.key. cert-manager knows only its own CA, so the fleet's bundle is then the issuer's. */}}
+{{- define "credentials" -}}
+{{- if .Values.certManager.issuerRef -}}
+projected:
+  defaultMode: 0440
+  sources:
+    - secret: {name: {{ .secret }}-managed, items: [{key: tls.crt, path: tls.crt}, {key: tls.key, path: tls.key}]}
+    - secret: {name: {{ required "certManager needs issuer.secret" .Values.issuer.secret | quote }}, items: [{key: ca.crt, path: ca.crt}]}
+{{- else -}}
+secret: {secretName: {{ quote .secret }}, defaultMode: 0440}
+{{- end }}
 {{- end }}

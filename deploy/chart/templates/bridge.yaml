@@ -39,13 +39,22 @@ spec:
             periodSeconds: 5
           resources: {{ toJson .Values.resources }}
           {{- include "container" . | nindent 10 }}
-          {{- with .Values.broker.secret }}
           volumeMounts:
+            {{- if .Values.broker.secret }}
             - {name: broker, mountPath: /etc/broker, readOnly: true}
+            {{- end }}
+            {{- if .Values.issuer.secret }}
+            - {name: issuer, mountPath: /etc/issuer, readOnly: true}
+            {{- end }}
       volumes:
+        {{- with .Values.broker.secret }}
         - name: broker
+          {{- include "credentials" (dict "secret" . "Values" $.Values) | nindent 10 }}
+        {{- end }}
+        {{- with .Values.issuer.secret }}
+        - name: issuer
           secret: {secretName: {{ quote . }}, defaultMode: 0440}
-          {{- end }}
+        {{- end }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -16,6 +16,15 @@ data:
     topic deny #
     {{- end }}
 ---
+# The bridge lists the revoked edges here. It may write no other ConfigMap.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: mosquitto-lockouts
+  labels: {{ include "mosquitto.labels" . }}
+  annotations:
+    helm.sh/resource-policy: keep
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -53,14 +62,17 @@ spec:
           volumeMounts:
             - {name: config, mountPath: /mosquitto/config, readOnly: true}
             - {name: certs, mountPath: /mosquitto/certs, readOnly: true}
+            - {name: lockouts, mountPath: /mosquitto/lockouts, readOnly: true}
             - {name: private, mountPath: /tmp}
       volumes:
         - name: private
-          emptyDir: {medium: Memory, sizeLimit: 16Mi}
+          emptyDir: {medium: Memory, sizeLimit: 64Mi}
         - name: config
           configMap: {name: mosquitto, defaultMode: 0440}
+        - name: lockouts
+          configMap: {name: mosquitto-lockouts, defaultMode: 0440}
         - name: certs
-          secret: {secretName: {{ quote .Values.mosquitto.secret }}, defaultMode: 0440}
+          {{- include "credentials" (dict "secret" .Values.mosquitto.secret "Values" .Values) | nindent 10 }}
 ---
 # ocm-bridge certs puts this name in the broker's certificate.
 apiVersion: v1

@@ -31,6 +31,18 @@ rules:
     resources: [managedclustersets/join]
     resourceNames: [default]
     verbs: [create]
+  - apiGroups: [bridge.open-cluster-management.io]
+    resources: [edgeidentities]
+    verbs: [get, list, watch, create, update]
+{{- if .Values.issuer.secret }}
+  - apiGroups: [bridge.open-cluster-management.io]
+    resources: [jointokens]
+    verbs: [get, list, watch]
+  # OCM's webhook asks for this of whoever creates an accepted cluster, as a token with --accept does.
+  - apiGroups: [register.open-cluster-management.io]
+    resources: [managedclusters/accept]
+    verbs: [update]
+{{- end }}
   - apiGroups: [work.open-cluster-management.io]
     resources: [manifestworks]
     verbs: [get, list, watch, patch, delete] # delete is for ttlSecondsAfterFinished
@@ -96,3 +108,10 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]
+
+{{ include "bridge.binding" (set $role "metadata" (dict "name" (print $name ":lockouts") "namespace" .Release.Namespace)) }}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [mosquitto-lockouts]
+    verbs: [get, list, watch, patch]

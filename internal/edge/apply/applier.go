@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	workv1 "open-cluster-management.io/api/work/v1"
 
+	"github.com/ocm-mqtt-bridge/bridge/deploy/edge"
 	"github.com/ocm-mqtt-bridge/bridge/internal/edge/live"
 	"github.com/ocm-mqtt-bridge/bridge/internal/edge/store"
 	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
@@ -101,7 +102,7 @@ func (a *Applier) Apply(ctx context.Context, m *Manifest, ref live.Ref, owner Ow
 		case readOnly || hold(r.current != nil):
 			return nil
 		case a.isState(ref):
-			return errors.New("it is where the agent keeps its works")
+			return errors.New("it is where the agent keeps its works or its key")
 		case r.terminating():
 			return fmt.Errorf("it is being deleted, and waits for the finalizers %v", r.meta().Finalizers)
 		case settings.updates():
@@ -126,6 +127,8 @@ func (a *Applier) Protects(ref live.Ref) bool {
 		return ref.Name == a.namespace
 	case "customresourcedefinitions.apiextensions.k8s.io":
 		return ref.Name == kube.AppliedWorks.String()
+	case "jobs.batch":
+		return false // an upgrade's, which must not outlive its work
 	case "clusterroles.rbac.authorization.k8s.io", "clusterrolebindings.rbac.authorization.k8s.io":
 		return strings.HasPrefix(ref.Name, a.namespace+":")
 	default:
@@ -134,7 +137,7 @@ func (a *Applier) Protects(ref live.Ref) bool {
 }
 
 func (a *Applier) isState(ref live.Ref) bool {
-	return ref.Kind.Resource == kube.Secrets && ref.Namespace == a.namespace && strings.HasPrefix(ref.Name, store.NamePrefix)
+	return ref.Kind.Resource == kube.Secrets && ref.Namespace == a.namespace && (strings.HasPrefix(ref.Name, store.NamePrefix) || ref.Name == edge.CredentialsSecret)
 }
 
 // change runs decide with the resource locked and read. If that state turns out to be old, it reads it and decides again.

@@ -77,7 +77,7 @@ func judge(object *unstructured.Unstructured) (result Result, final bool) {
 func judgeJob(job *unstructured.Unstructured, computed Result) (result Result, final bool) {
 	switch failed := trueCondition(job, "Failed"); {
 	case failed != nil:
-		return unhealthy(because("it failed", cmp.Or(failed.Message, failed.Reason))), true
+		return unhealthy(because("it failed", cmp.Or(job.GetAnnotations()[v1alpha1.FailureAnnotation], failed.Message, failed.Reason))), true
 	case trueCondition(job, "Complete") != nil:
 		return computed, true
 	case trueCondition(job, "Suspended") != nil:

@@ -6,6 +6,7 @@ package works
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -135,10 +136,15 @@ func (a *Agent) Run(ctx context.Context) error {
 	connected := make(chan struct{})
 	conn, err := broker.Connect(ctx, a.config.Broker, broker.Options{
 		Name: a.config.Cluster + "-works", Subscriptions: []string{a.config.Topics.SourceEvents.For(a.config.Cluster)},
-		OnMessage: a.receive,
+		OnMessage: a.receive, Frugal: true,
 		OnUp: func() {
 			<-connected
-			a.sendInventory(ctx)
+			log.Info("connected to the broker", "connection", "works")
+			// A new box has no topics until the broker has locked the old one out.
+			retry := wait.Backoff{Duration: askAgainAfter, Factor: 1.3, Steps: 20, Cap: 5 * time.Minute}
+			_ = retry.DelayFunc().Until(ctx, true, true, func(ctx context.Context) (bool, error) {
+				return !errors.Is(a.sendInventory(ctx), broker.ErrRefused), nil
+			})
 		},
 		OnDown: func(err error) { log.Warn("waiting for the broker", "connection", "works", "error", err) },
 	})

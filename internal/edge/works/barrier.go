@@ -78,7 +78,7 @@ func (a *Agent) keepAsking(ctx context.Context) {
 		question := a.barrier.question
 		a.barrier.mu.Unlock()
 		if again = nil; question != "" {
-			a.send(ctx, &wire.Event{Action: wire.SpecSettleRequest, ResourceID: question})
+			_ = a.send(ctx, &wire.Event{Action: wire.SpecSettleRequest, ResourceID: question})
 			again = time.After(pause)
 		}
 	}

@@ -90,7 +90,7 @@ func (a *Agent) publishStatus(ctx context.Context, name string) error {
 	w.owed = 0
 	a.mu.Unlock()
 
-	a.send(ctx, report.event(name, action, a.nextSequence()))
+	_ = a.send(ctx, report.event(name, action, a.nextSequence()))
 	return nil
 }
 
@@ -123,8 +123,7 @@ func (a *Agent) nextSequence() int64 {
 }
 
 // sendInventory lists the stored works, so that the hub sends what is missing and asks for what it has missed.
-func (a *Agent) sendInventory(ctx context.Context) {
-	a.config.Log.Info("connected to the broker", "connection", "works")
+func (a *Agent) sendInventory(ctx context.Context) error {
 	const entryBytes = 128
 	room := (min(a.conn.Load().MaxPacketSize(), wire.MaxEventBytes) - envelopeBytes) / entryBytes
 	held := wire.SpecResync{Versions: []wire.ResourceVersion{}}
@@ -136,11 +135,12 @@ func (a *Agent) sendInventory(ctx context.Context) {
 	}
 	a.mu.Unlock()
 	payload, _ := json.Marshal(held) // strings always encode
-	a.send(ctx, &wire.Event{Action: wire.SpecResyncRequest, Payload: payload})
-	a.barrier.askAgain()
+	defer a.barrier.askAgain()
+	return a.send(ctx, &wire.Event{Action: wire.SpecResyncRequest, Payload: payload})
 }
 
-func (a *Agent) send(ctx context.Context, event *wire.Event) {
+// send logs its error, so a caller may drop it.
+func (a *Agent) send(ctx context.Context, event *wire.Event) error {
 	event.Kind, event.Source, event.Cluster = wire.Works, a.config.Cluster+"-bridge-agent", a.config.Cluster
 	message, err := event.Encode(a.config.Topics.AgentEvents.For(a.config.Cluster))
 	if conn := a.conn.Load(); err == nil && conn.Up() {
@@ -149,4 +149,5 @@ func (a *Agent) send(ctx context.Context, event *wire.Event) {
 	if err != nil && ctx.Err() == nil && !errors.Is(err, broker.ErrDown) {
 		a.config.Log.Warn("could not send to the hub, which will ask again", "action", event.Action, "error", err)
 	}
+	return err
 }

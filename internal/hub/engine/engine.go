@@ -40,7 +40,7 @@ type Config struct {
 	Listen string      // for metrics and probes; none if empty
 
 	TemplateNamespaces []string
-	ProfileNamespace   string
+	registration.Features
 	MaxPendingClusters int
 	AuditInterval      time.Duration
 	StrayGrace         time.Duration
@@ -56,7 +56,7 @@ func Defaults() Config {
 	return Config{
 		Source:             "hub",
 		TemplateNamespaces: []string{objects.DefaultTemplateNamespace},
-		ProfileNamespace:   objects.DefaultProfileNamespace,
+		Features:           registration.Features{ProfileNamespace: objects.DefaultProfileNamespace, EdgeLifetime: 30 * 24 * time.Hour},
 		MaxPendingClusters: 100,
 		AuditInterval:      5 * time.Minute,
 		Log:                slog.New(slog.DiscardHandler),
@@ -150,7 +150,7 @@ func (e *engine) warmUp(ctx context.Context) error {
 
 	e.registration, err = registration.New(ctx, registration.Config{
 		Source: e.Source, Broker: e.Broker, Client: e.client, Hub: hub, Clusters: clusters, Fence: e.elector.fence,
-		ProfileNamespace: e.ProfileNamespace, MaxPendingClusters: e.MaxPendingClusters, Metrics: e.metrics, Log: e.Log,
+		Features: e.Features, MaxPendingClusters: e.MaxPendingClusters, Metrics: e.metrics, Log: e.Log,
 		OtherNamespaces: append([]string{e.LeaderElectionNamespace}, e.TemplateNamespaces...),
 	})
 	if err != nil {

@@ -4,11 +4,13 @@ import (
 	"context"
 	"math"
 	"net/http"
+	"path/filepath"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/ocm-mqtt-bridge/bridge/internal/pki"
 	"github.com/ocm-mqtt-bridge/bridge/internal/probe"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/broker"
 )
@@ -21,11 +23,15 @@ func newRegistry() *prometheus.Registry {
 
 // observeCertificates reads the files at each scrape, so that a renewal shows at once.
 func (e *engine) observeCertificates() {
-	for name, secret := range map[string]broker.Secret{"client": e.Broker.Cert, "ca": e.Broker.CA} {
+	secrets := map[string]broker.Secret{"client": e.Broker.Cert, "ca": e.Broker.CA}
+	if e.IssuerDir != "" {
+		secrets["issuer"] = broker.Secret{File: filepath.Join(e.IssuerDir, pki.CertFile)}
+	}
+	for name, secret := range secrets {
 		if !secret.IsSet() {
 			continue
 		}
-		e.metrics.Observe("certificate_expiry_timestamp_seconds", "When the first certificate in a file for the broker connection expires.",
+		e.metrics.Observe("certificate_expiry_timestamp_seconds", "When the first certificate in a file of the bridge expires.",
 			prometheus.Labels{"certificate": name}, func() float64 {
 				expiry, err := secret.Expiry()
 				if err != nil {
@@ -41,6 +47,7 @@ func (e *engine) listen(ctx context.Context, registry *prometheus.Registry) erro
 	return probe.Listen(ctx, e.Listen, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if e.warm.Load() && e.leading.Load() {
 			e.works.UpdateGauges()
+			e.registration.UpdateGauges()
 		}
 		scrape.ServeHTTP(w, r)
 	}), e.ready)

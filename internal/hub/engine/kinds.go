@@ -9,7 +9,7 @@ import (
 
 // Kinds returns every kind that a bridge uses on the hub.
 func Kinds(config Config) []kind.Kind {
-	kinds := registration.Kinds(config.ProfileNamespace)
+	kinds := registration.Kinds(config.Features)
 	for _, declared := range workKinds(config.TemplateNamespaces) {
 		kinds = append(kinds, declared.Kind)
 	}

@@ -35,7 +35,11 @@ var errDeposed = errors.New("lost the leader lease: start again to stand by")
 // One that could not serve must neither replace a working replica in a rollout nor win the lease.
 func (e *engine) awaitAdmission(ctx context.Context) bool {
 	for {
-		err := link.CheckAdmission(ctx, e.Broker, e.Source, e.Topics, wire.RegistrationTopics(e.Source))
+		families := []wire.Topics{e.Topics, wire.RegistrationTopics(e.Source)}
+		if e.IssuerDir != "" {
+			families = append(families, wire.JoinTopics(e.Source))
+		}
+		err := link.CheckAdmission(ctx, e.Broker, e.Source, families...)
 		if ctx.Err() != nil {
 			return false
 		} else if err == nil {

@@ -47,7 +47,7 @@ func (e *engine) checkHub(ctx context.Context) (hub kind.Survey, err error) {
 	}
 	for _, missing := range hub.Missing() {
 		if missing.Need == kind.Required {
-			return hub, setupError{fmt.Errorf("the hub has no CRD %s: install OCM's CRDs, as docs/install.md shows", missing.Resource)}
+			return hub, setupError{fmt.Errorf("the hub has no CRD %s: install OCM's CRDs and those in deploy/crds, as docs/install.md shows", missing.Resource)}
 		}
 	}
 	if hub.On(kube.References) && e.outdatedReferences(ctx) {

@@ -7,19 +7,21 @@ import (
 	"golang.org/x/time/rate"
 )
 
-// What one cluster may send on one link. The stock agent sends at most 50 events a second.
-const (
-	bytesPerSecond = 4 << 20
-	burstBytes     = 32 << 20
-	// A smaller event counts as this large, which makes the limit 2,048 events a second.
-	minEventBytes = 2 << 10
-)
+// A Quota is what one sender may send on a link.
+type Quota struct{ BytesPerSecond, Burst int }
+
+// clusterQuota is 2,048 events a second. The stock agent sends at most 50.
+var clusterQuota = Quota{BytesPerSecond: 4 << 20, Burst: 32 << 20}
+
+// A smaller event counts as this large.
+const minEventBytes = 2 << 10
 
 // strangers is the payer for every name that is not a known cluster.
 const strangers = ""
 
 // limits is used only by the receiving goroutine.
 type limits struct {
+	Quota
 	byCluster map[string]*rate.Limiter
 	swept     time.Time
 }
@@ -29,13 +31,13 @@ func (l *limits) allow(cluster string, bytes int) bool {
 	if l.byCluster == nil {
 		l.byCluster = map[string]*rate.Limiter{}
 	}
-	if now.Sub(l.swept) > 10*time.Minute { // a full bucket is the same as none
-		maps.DeleteFunc(l.byCluster, func(_ string, bucket *rate.Limiter) bool { return bucket.TokensAt(now) >= burstBytes })
+	if now.Sub(l.swept) > time.Minute { // a full bucket is the same as none
+		maps.DeleteFunc(l.byCluster, func(_ string, bucket *rate.Limiter) bool { return bucket.TokensAt(now) >= float64(l.Burst) })
 		l.swept = now
 	}
 	bucket := l.byCluster[cluster]
 	if bucket == nil {
-		bucket = rate.NewLimiter(bytesPerSecond, burstBytes)
+		bucket = rate.NewLimiter(rate.Limit(l.BytesPerSecond), l.Burst)
 		l.byCluster[cluster] = bucket
 	}
 	return bucket.AllowN(now, max(bytes, minEventBytes))

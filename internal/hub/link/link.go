@@ -3,6 +3,7 @@
 package link
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,6 +39,7 @@ type Config struct {
 
 	// Known tells real clusters, which each get a rate limit, from other names, which share one.
 	Known func(cluster string) bool
+	Quota Quota // of each; that of a cluster if zero
 	// Fence, if set, is asked before every publish. An error stops it.
 	Fence func() error
 
@@ -61,7 +63,7 @@ type Link struct {
 
 // New returns a link that is not connected yet.
 func New(config Config, m *metrics.Metrics, log *slog.Logger) *Link {
-	return &Link{config: config, opened: make(chan struct{}), metrics: m, log: log}
+	return &Link{config: config, opened: make(chan struct{}), limits: limits{Quota: cmp.Or(config.Quota, clusterQuota)}, metrics: m, log: log}
 }
 
 // Open connects in the background, and keeps reconnecting until ctx ends.

@@ -19,29 +19,34 @@ import (
 )
 
 // declarations lists the kinds. Their objects go to an edge in this order.
-func declarations(profileNamespace string) []declaration {
+func declarations(features Features) []declaration {
 	return []declaration{
 		clusterKind(),
 		namespaceKind(),
 		leaseKind(),
 		addOnKind(),
 		addOnV1beta1Kind(),
-		profileKind(profileNamespace),
-		eventKind(profileNamespace),
+		profileKind(features.ProfileNamespace),
+		eventKind(features.ProfileNamespace),
+		identityKind(features),
+		tokenKind(features),
+		lockoutKind(features),
 	}
 }
 
 // Kinds returns the kinds that the service uses on the hub.
-func Kinds(profileNamespace string) (kinds []kind.Kind) {
-	for _, declared := range declarations(profileNamespace) {
-		kinds = append(kinds, declared.Kind)
+func Kinds(features Features) (kinds []kind.Kind) {
+	for _, declared := range declarations(features) {
+		if declared.Resource != (kube.Resource{}) {
+			kinds = append(kinds, declared.Kind)
+		}
 	}
 	return kinds
 }
 
 // A declaration is all that the service knows about one kind.
 type declaration struct {
-	kind.Kind
+	kind.Kind // zero if no setting asks for the kind
 	// routes lists what an edge can ask for. They stay when the kind is off, so that the edge gets an answer.
 	routes routes
 	// setUp adds the kind's caches, queues and listeners to a service, with the functions below.

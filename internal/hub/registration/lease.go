@@ -47,6 +47,9 @@ func (s *Service) receiveHeartbeat(event *wire.Event) error {
 	if returned {
 		s.judgeSoon(event.Cluster)
 	}
+	if err == nil {
+		s.nudgeIfOutdated(event.Cluster)
+	}
 	return err
 }
 

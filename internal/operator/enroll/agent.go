@@ -14,9 +14,6 @@ const DefaultWorkImage = "quay.io/open-cluster-management/work:v1.3.1"
 // Stock reports whether OCM's agent applies the edge's works.
 func (s Settings) Stock() bool { return s.WorkAgent == edge.StockAgent }
 
-// HasHadStock reports whether the edge may have the second Deployment that goes with OCM's agent.
-func (s Settings) HasHadStock() bool { return s.WorkImage != "" }
-
 // chooseAgent settles which agent applies the works, and refuses what that one cannot do.
 func (e *Edge) chooseAgent(given, last, defaults Settings) error {
 	if !e.First {

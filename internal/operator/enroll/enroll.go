@@ -17,6 +17,7 @@ import (
 	"github.com/ocm-mqtt-bridge/bridge/deploy/edge"
 	"github.com/ocm-mqtt-bridge/bridge/internal/pki"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/broker"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/trust"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/wire"
 )
 
@@ -33,6 +34,7 @@ type Settings struct {
 	WorkAgent edge.WorkAgent `json:"workAgent"`
 	WorkImage string         `json:"workImage,omitempty"` // of OCM's agent; it is kept after a switch to ours
 	WorkRole  string         `json:"workRole"`
+	Box       int            `json:"box,omitempty"` // the one whose key is beside these settings
 
 	Bindings map[string]string `json:"bindings"` // the role of each ClusterRoleBinding that the edge was ever given
 	// FormerBroker is set if the edge may have AppliedManifestWorks that are named after another address.
@@ -48,8 +50,9 @@ type Edge struct {
 	ca *pki.CA
 }
 
-// Plan writes nothing. It takes each setting from given, or else from the edge's last enrolment, or else from defaults.
-func Plan(ca *pki.CA, name string, given, defaults Settings) (*Edge, error) {
+// Plan writes nothing. It takes each setting from given, or else from the edge's last enrolment, or else
+// from the token that it has joined with, if any, or else from defaults.
+func Plan(ca *pki.CA, name, token string, given, defaults Settings) (*Edge, error) {
 	if err := wire.CheckName(name); err != nil {
 		return nil, err
 	}
@@ -57,37 +60,51 @@ func Plan(ca *pki.CA, name string, given, defaults Settings) (*Edge, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	if given.Broker != "" {
-		host, err := brokerHost(ca, given.Broker)
-		if err != nil {
-			return nil, fmt.Errorf("--broker: %w", err)
+	e := &Edge{Name: name, First: err != nil, ca: ca}
+	if e.First && token != "" {
+		if last, err = readSettings(tokenFile(ca, token, ".json")); err != nil && given.WorkRole == "" {
+			return nil, fmt.Errorf("give --work-role, since %s joined with a token whose role is not known here: %w", name, err)
 		}
-		given.Broker = host
+		last.Image = "" // the fleet's is newer
 	}
-	e := &Edge{Name: name, First: err != nil, ca: ca, Settings: Settings{
+	return e, e.settle(given, last, defaults)
+}
+
+func (e *Edge) settle(given, last, defaults Settings) error {
+	defaults, err := withFleet(e.ca, defaults)
+	if err != nil {
+		return err
+	}
+	if given.Broker != "" {
+		if given.Broker, err = brokerHost(e.ca, given.Broker); err != nil {
+			return fmt.Errorf("--broker: %w", err)
+		}
+	}
+	e.Settings = Settings{
 		Source:   cmp.Or(given.Source, last.Source, defaults.Source),
-		Broker:   cmp.Or(given.Broker, last.Broker),
-		Image:    cmp.Or(given.Image, last.Image),
+		Broker:   cmp.Or(given.Broker, last.Broker, defaults.Broker),
+		Image:    cmp.Or(given.Image, last.Image, defaults.Image),
 		WorkRole: cmp.Or(given.WorkRole, last.WorkRole, defaults.WorkRole),
-	}}
+		Box:      last.Box,
+	}
 	if err := e.chooseAgent(given, last, defaults); err != nil {
-		return nil, err
+		return err
 	}
 	switch {
 	case e.Broker == "":
-		return nil, errors.New("give --broker mqtts://HOST:PORT, as the edge reaches it")
+		return errors.New("give --broker mqtts://HOST:PORT, as the edge reaches it")
 	case e.Image == "":
-		return nil, errors.New("give --image: the bridge's image, in a registry that the edge can pull from")
+		return errors.New("give --image: the bridge's image, in a registry that the edge can pull from")
 	case strings.ContainsFunc(e.Image+e.WorkImage, unicode.IsSpace):
-		return nil, errors.New("--image and --work-image cannot hold white space")
+		return errors.New("--image and --work-image cannot hold white space")
 	case e.WorkRole == "" || len(content.IsPathSegmentName(e.WorkRole)) > 0:
-		return nil, fmt.Errorf("--work-role: %q cannot be the name of a ClusterRole", e.WorkRole)
+		return fmt.Errorf("--work-role: %q cannot be the name of a ClusterRole", e.WorkRole)
 	}
 	if err := wire.CheckName(e.Source); err != nil {
-		return nil, fmt.Errorf("--source-id: %w", err)
+		return fmt.Errorf("--source-id: %w", err)
 	}
 	e.Bindings = bindings(last, e.WorkRole)
-	return e, nil
+	return nil
 }
 
 func readSettings(path string) (Settings, error) {
@@ -121,23 +138,46 @@ func brokerHost(ca *pki.CA, url string) (string, error) {
 
 // Write issues or renews the edge's certificate, and returns the path of its YAML.
 func (e *Edge) Write() (string, error) {
-	id, err := e.ca.IssueCluster(e.Name)
+	id, err := e.ca.IssueCluster(e.Name, e.Box)
 	if err != nil {
 		return "", err
 	}
-	settings, err := json.MarshalIndent(e.Settings, "", "  ")
+	if err := writeJSON(filepath.Join(id.Dir, settingsFile), e.Settings); err != nil {
+		return "", err
+	}
+	files, err := readIdentity(id)
 	if err != nil {
 		return "", err
 	}
-	if err := pki.WriteFile(filepath.Join(id.Dir, settingsFile), append(settings, '\n')); err != nil {
-		return "", err
+	yaml, err := e.manifest(e.Name, files)
+	if err == nil && e.First {
+		err = e.rememberFleet()
 	}
-	yaml, err := manifest(e.Name, e.Settings, id)
 	if err != nil {
 		return "", err
 	}
 	path := filepath.Join(id.Dir, manifestFile)
 	return path, pki.WriteFile(path, yaml)
+}
+
+// KeyID names the key of an edge that has been written.
+func (e *Edge) KeyID() (string, error) {
+	cert, err := e.ca.Cluster(e.Name).Certificate()
+	if err != nil {
+		return "", err
+	}
+	return trust.KeyID(cert.PublicKey), nil
+}
+
+// MoveTo sets the old box's key aside, so that Write makes another for the given box.
+func (e *Edge) MoveTo(box int) error {
+	key := e.ca.Cluster(e.Name).KeyFile
+	if err := os.Rename(key, fmt.Sprint(key, ".revoked-", box)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	// It accepts nothing, as a first enrolment might, and a new box has no past.
+	e.Box, e.First, e.Switched, e.FormerBroker = box, false, false, ""
+	return nil
 }
 
 // RenewAll renews every enrolled edge, and returns the paths of their YAML. One that fails does not stop the rest.
@@ -147,7 +187,7 @@ func RenewAll(ca *pki.CA) ([]string, error) {
 	for _, file := range enrolled {
 		name := filepath.Dir(file)
 		var path string
-		e, problem := Plan(ca, name, Settings{}, Settings{})
+		e, problem := Plan(ca, name, "", Settings{}, Settings{})
 		if problem == nil {
 			path, problem = e.Write()
 		}

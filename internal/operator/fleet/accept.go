@@ -7,6 +7,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/util/retry"
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/clustername"
@@ -89,8 +90,7 @@ func Accept(ctx context.Context, client *kube.Client, name string) error {
 
 // Add makes sure that source has a cluster of this name, and takes over no other's. It never undoes
 // an un-acceptance or a removal: it accepts only at a first enrolment, and only what was never accepted.
-func Add(ctx context.Context, client *kube.Client, name, source string, first bool) (accepted bool, err error) {
-	raced := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
+func Add(ctx context.Context, client *kube.Client, name, source string, given labels.Set, first bool) (accepted bool, err error) {
 	err = retry.OnError(retry.DefaultBackoff, raced, func() error {
 		cluster, err := getCluster(ctx, client, name)
 		switch {
@@ -98,23 +98,28 @@ func Add(ctx context.Context, client *kube.Client, name, source string, first bo
 			return err
 		case cluster == nil:
 			accepted = first
-			return create(ctx, client, name, source, accepted)
+			return create(ctx, client, name, labels.Merge(given, labels.Set{v1alpha1.SourceLabel: source}), accepted)
 		case cluster.source() != source:
 			return fmt.Errorf("the cluster %s belongs to the source %s, not %s: give --source-id %[2]s", name, cluster.source(), source)
 		case cluster.terminating():
 			return fmt.Errorf("the cluster %s is being deleted: ocm-bridge status %[1]s says what it waits for", name)
+		case cluster.Annotations.Applicant != "" && !cluster.Spec.HubAcceptsClient && cluster.Generation == 1 && first:
+			return fmt.Errorf("an edge has asked to join as %s with a token: accept that one, or delete its ManagedCluster first", name)
 		}
 		if err := checkName(cluster); err != nil {
 			return err
 		}
 		// Un-accepting changes the spec, and so the generation.
 		accepted = cluster.Spec.HubAcceptsClient || first && cluster.Generation == 1
-		return setAccepted(ctx, client, cluster, accepted)
+		if err := setAccepted(ctx, client, cluster, accepted); err != nil || len(given) == 0 {
+			return err
+		}
+		return client.Send(ctx, kube.Clusters, "", name, kube.Patch, map[string]any{"metadata": map[string]any{"labels": given}})
 	})
 	return accepted, err
 }
 
-func create(ctx context.Context, client *kube.Client, name, source string, accepted bool) error {
+func create(ctx context.Context, client *kube.Client, name string, given labels.Set, accepted bool) error {
 	if err := objects.CheckClusterName(name); err != nil {
 		return err
 	}
@@ -131,7 +136,7 @@ func create(ctx context.Context, client *kube.Client, name, source string, accep
 	}
 	return client.Send(ctx, kube.Clusters, "", name, kube.Create, map[string]any{
 		"apiVersion": kube.Clusters.APIVersion(), "kind": kube.Clusters.Kind,
-		"metadata": map[string]any{"name": name, "labels": map[string]string{v1alpha1.SourceLabel: source}},
+		"metadata": map[string]any{"name": name, "labels": given},
 		"spec":     map[string]any{"hubAcceptsClient": accepted},
 	})
 }

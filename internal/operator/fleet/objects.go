@@ -15,6 +15,7 @@ import (
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
 	"github.com/ocm-mqtt-bridge/bridge/internal/rollout"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/identity"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 )
 
@@ -49,6 +50,10 @@ type metadata struct {
 	DeletedAt       time.Time         `json:"deletionTimestamp"`
 	Annotations     struct {
 		Strays string `json:"bridge.open-cluster-management.io/strays"` // v1alpha1.StraysAnnotation
+		// These are in the package identity.
+		Applicant    string `json:"bridge.open-cluster-management.io/applicant"`
+		Version      string `json:"agent.open-cluster-management.io/bridge-version"`
+		AppliesWorks string `json:"agent.open-cluster-management.io/bridge-applies-works"`
 	} `json:"annotations"`
 }
 
@@ -158,4 +163,16 @@ func follow(ctx context.Context, client *kube.Client, wholeFleet bool, sources .
 		toRun = append(toRun, cache)
 	}
 	return caches, kube.Start(ctx, toRun...)
+}
+
+// followIdentities is follow for a kind that is not essential: without its CRD or the right to read it, the cache stays empty.
+func followIdentities(ctx context.Context, client *kube.Client) (*kube.Cache[*identity.Edge], error) {
+	cache := kube.NewCache(client, kube.Source[*identity.Edge]{Resource: kube.Identities, MayLag: true, Decode: kube.JSON[identity.Edge]})
+	if served, err := client.Serves(ctx, kube.Identities); !served {
+		return cache, err
+	}
+	if denied, err := client.Denied(ctx, []kube.Access{{Resource: kube.Identities, Verbs: []string{"list", "watch"}}}); err != nil || len(denied) > 0 {
+		return cache, err
+	}
+	return cache, kube.Start(ctx, cache)
 }

@@ -3,6 +3,7 @@ package fleet
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"github.com/ocm-mqtt-bridge/bridge/internal/kube"
 	"github.com/ocm-mqtt-bridge/bridge/internal/objects"
 	"github.com/ocm-mqtt-bridge/bridge/internal/removal"
+	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/identity"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/apis/v1alpha1"
 )
 
@@ -30,6 +32,10 @@ type Cluster struct {
 	Accepted  bool                   `json:"accepted"`
 	Connected metav1.ConditionStatus `json:"connected"`
 	LastSeen  time.Time              `json:"lastSeen,omitzero"`
+	// AgentVersion is that of ocm-bridge agent, and AppliesWorks is false if it runs beside OCM's.
+	AgentVersion string `json:"agentVersion,omitempty"`
+	AppliesWorks bool   `json:"appliesWorks"`
+	Credentials
 	Counts
 	Strays  int    `json:"strays"` // works that only the edge has
 	Problem string `json:"problem,omitempty"`
@@ -94,6 +100,7 @@ type Work struct {
 type View struct {
 	only                                           string
 	clusters, leases, works, references, templates *cache
+	identities                                     *kube.Cache[*identity.Edge]
 }
 
 // Watch follows one cluster, or else those of one source, or else of every source, until ctx ends.
@@ -113,7 +120,11 @@ func Watch(ctx context.Context, client *kube.Client, cluster, source string) (*V
 	if err != nil {
 		return nil, err
 	}
-	v := &View{cluster, caches[0], caches[1], caches[2], caches[3], caches[4]}
+	identities, err := followIdentities(ctx, client)
+	if err != nil {
+		return nil, err
+	}
+	v := &View{cluster, caches[0], caches[1], caches[2], caches[3], caches[4], identities}
 	if cluster != "" && len(v.clusters.All())+len(v.works.All())+len(v.references.All()) == 0 {
 		return nil, errNoCluster(cluster)
 	}
@@ -173,7 +184,8 @@ func (v *View) Report(now time.Time) Report {
 	for _, cluster := range clusters {
 		row := Cluster{
 			Name: cluster.Name, Source: cluster.source(), Accepted: cluster.Spec.HubAcceptsClient,
-			Connected: cmp.Or(cluster.condition(v1alpha1.ConditionConnected).Status, metav1.ConditionUnknown),
+			Connected:    cmp.Or(cluster.condition(v1alpha1.ConditionConnected).Status, metav1.ConditionUnknown),
+			AgentVersion: fmt.Sprintf("%.60s", printable(cluster.Annotations.Version)), AppliesWorks: cluster.Annotations.AppliesWorks == "true",
 		}
 		if lease := v.leases.Get(cluster.Name, objects.LeaseName); lease != nil {
 			row.LastSeen = lease.Spec.RenewTime
@@ -200,7 +212,8 @@ func (v *View) Report(now time.Time) Report {
 			}
 		}
 		strays, _ := cluster.strays() // clusterProblem has the error
-		row.Strays, row.Problem = len(strays), clusterProblem(cluster, row.Counts)
+		credentials, problem := v.credentialsOf(cluster, now)
+		row.Strays, row.Credentials, row.Problem = len(strays), credentials, together(clusterProblem(cluster, row.Counts), problem)
 		if v.only != "" {
 			report.Strays = printableStrays(strays)
 		}

@@ -30,7 +30,7 @@ func (r Report) Table(now time.Time) []byte {
 	}
 	var out bytes.Buffer
 	table := tabwriter.NewWriter(&out, 0, 0, 3, ' ', 0)
-	fmt.Fprintln(table, "CLUSTER\tSOURCE\tACCEPTED\tCONNECTED\tLAST SEEN\t"+countsHeader+"\tSTRAYS\tPROBLEM")
+	fmt.Fprintln(table, "CLUSTER\tSOURCE\tACCEPTED\tCONNECTED\tLAST SEEN\t"+countsHeader+"\tSTRAYS\tAGENT\tEXPIRES\tCA\tPROBLEM")
 	for _, c := range r.Clusters {
 		accepted, seen := "False", "-"
 		if c.Accepted {
@@ -39,8 +39,10 @@ func (r Report) Table(now time.Time) []byte {
 		if !c.LastSeen.IsZero() {
 			seen = duration.HumanDuration(max(now.Sub(c.LastSeen), 0)) + " ago"
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%d\t%s\n", c.Name, cmp.Or(c.Source, "-"), accepted, c.Connected, seen, c.cells(), c.Strays, cmp.Or(c.Problem, "-"))
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%d\t%s\t%s\t%s\t%s\n", c.Name, cmp.Or(c.Source, "-"), accepted, c.Connected, seen, c.cells(), c.Strays,
+			c.agentCell(), expiryCell(c.Expires, now), cmp.Or(c.CA, "-"), cmp.Or(c.Problem, "-"))
 	}
+	fmt.Fprint(table, r.caSummary())
 	if len(r.Works) > 0 {
 		fmt.Fprintln(table, "\nWORK\tTEMPLATE\tSTATE\tREADY\tWHY")
 		for _, w := range r.Works {

@@ -18,7 +18,7 @@ type State string
 // The states.
 const (
 	Applied   State = "Applied"   // the edge has applied the current version
-	Unhealthy State = "Unhealthy" // it has, and reports Ready=False
+	Unhealthy State = "Unhealthy" // it has, and reports Ready=False, or else Degraded=True
 	Behind    State = "Behind"    // it has yet to apply it
 	Failed    State = "Failed"    // the bridge cannot send it, the edge cannot apply it, or the hub refuses its status
 	Deleting  State = "Deleting"  // it waits for the edge to confirm the delete
@@ -113,9 +113,12 @@ func stagedRevision(cluster, w, template *object) (generation int64, turn string
 
 // health judges a work that is applied.
 func health(w *object) (State, string) {
-	switch ready, available := w.readiness(), w.condition(workv1.WorkAvailable); {
+	ready, degraded := w.readiness(), w.current(workv1.WorkDegraded)
+	switch available := w.condition(workv1.WorkAvailable); {
 	case ready.Status == metav1.ConditionFalse:
 		return Unhealthy, cmp.Or(ready.Message, ready.Reason)
+	case ready.Status == "" && degraded.Status == metav1.ConditionTrue: // as a rollout judges it
+		return Unhealthy, cmp.Or(degraded.Message, degraded.Reason)
 	case ready.Status == metav1.ConditionUnknown:
 		return Applied, "not ready yet: " + ready.Message
 	case available.Status == metav1.ConditionFalse:
@@ -124,10 +127,13 @@ func health(w *object) (State, string) {
 	return Applied, ""
 }
 
-// readiness returns Ready if it is about the version that Applied is about. OCM's agent reports none.
-func (o *object) readiness() metav1.Condition {
-	if ready := o.condition(v1alpha1.ConditionReady); ready.ObservedGeneration == o.condition(workv1.WorkApplied).ObservedGeneration {
-		return ready
+// readiness is zero for OCM's agent, which reports none.
+func (o *object) readiness() metav1.Condition { return o.current(v1alpha1.ConditionReady) }
+
+// current returns a condition if it is about the version that Applied is about.
+func (o *object) current(kind string) metav1.Condition {
+	if found := o.condition(kind); found.ObservedGeneration == o.condition(workv1.WorkApplied).ObservedGeneration {
+		return found
 	}
 	return metav1.Condition{}
 }

@@ -66,6 +66,7 @@ func TestEachWorkGetsAStateAndAReason(t *testing.T) {
 		{"ready", online, held, "", with("Ready", "True", 2), nil, Applied, ""},
 		{"progressing", online, held, "", with("Ready", "Unknown", 2), nil, Applied, "not ready yet: Pod p"},
 		{"unhealthy", online, held, "", with("Ready", "False", 2), nil, Unhealthy, "Pod p:\ufffd why"},
+		{"degraded by its own rule", online, held, "", with("Degraded", "True", 2), nil, Unhealthy, "Pod p:\ufffd why"},
 		{"unhealthy before the edit", online, held, "", with("Ready", "False", 1), nil, Applied, ""},
 		{"deleting on the edge", offline, held + longAgo, "", with("Deleting", "True", 3), nil, Stuck, "offline; the edge is deleting it: Pod p"},
 		{"old, offline", offline, held, "", applied("True", 1), nil, Behind, "generation 1 of 2: the cluster is offline"},

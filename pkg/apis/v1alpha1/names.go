@@ -39,6 +39,9 @@ const (
 	ClusterUIDAnnotation = "bridge.open-cluster-management.io/cluster-uid"
 )
 
+// FailureAnnotation on a Job on an edge says why it has failed. The Job's own program sets it, and Ready repeats it.
+const FailureAnnotation = "bridge.open-cluster-management.io/failure"
+
 // Conditions that the bridge owns.
 const (
 	// ConditionDelivered is False on a work that is not being sent, and absent otherwise.

@@ -30,14 +30,23 @@ func HandleJoin(r handlers.Request, bridgeNamespaces ...string) (*clusterv1.Mana
 		_, err := MergeUpdate(r.Cluster, sent)
 		return nil, err
 	}
-	if err := objects.CheckClusterName(r.Event.Cluster, bridgeNamespaces...); err != nil {
+	pending, err := Pending(r.Event.Cluster, r.Source, bridgeNamespaces...)
+	if err != nil {
+		return nil, err
+	}
+	return MergeUpdate(pending, sent)
+}
+
+// Pending returns a new cluster that waits for acceptance, if it may have the name.
+func Pending(name, source string, bridgeNamespaces ...string) (*clusterv1.ManagedCluster, error) {
+	if err := objects.CheckClusterName(name, bridgeNamespaces...); err != nil {
 		return nil, fmt.Errorf("%w: %w", wire.ErrForbidden, err)
 	}
-	return MergeUpdate(&clusterv1.ManagedCluster{
+	return &clusterv1.ManagedCluster{
 		TypeMeta:   metav1.TypeMeta{APIVersion: clusterv1.GroupVersion.String(), Kind: "ManagedCluster"},
-		ObjectMeta: metav1.ObjectMeta{Name: r.Event.Cluster, Labels: map[string]string{v1alpha1.SourceLabel: r.Source}},
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{v1alpha1.SourceLabel: source}},
 		Spec:       clusterv1.ManagedClusterSpec{LeaseDurationSeconds: objects.DefaultLeaseSeconds},
-	}, sent)
+	}, nil
 }
 
 // HandleUpdate returns the cluster with the annotations and client configs that its edge sent.

@@ -1,0 +1,1 @@
+../../crds/bridge.open-cluster-management.io_jointokens.yaml
