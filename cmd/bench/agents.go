@@ -12,9 +12,13 @@ import (
 )
 
 // startAgents runs the real edge library for each cluster, on a connection of its own.
-func (r *rig) startAgents(ctx context.Context) error {
+func (r *rig) startAgents(ctx context.Context, edits ...func(*agent.Config)) error {
 	for i := range r.size.clusters {
-		a, err := agent.New(agent.Config{Cluster: clusterName(i), Source: source, Broker: r.mqtt})
+		config := agent.Config{Cluster: clusterName(i), Source: source, Broker: r.mqtt}
+		for _, edit := range edits {
+			edit(&config)
+		}
+		a, err := agent.New(config)
 		if err != nil {
 			return err
 		}
@@ -25,10 +29,10 @@ func (r *rig) startAgents(ctx context.Context) error {
 }
 
 // bringOnline starts the agents of a served fleet, and returns a view of its clusters.
-func (r *rig) bringOnline(ctx context.Context) (*view, error) {
+func (r *rig) bringOnline(ctx context.Context, edits ...func(*agent.Config)) (*view, error) {
 	clusters := r.observe(ctx, kube.Clusters)
 	return clusters, inOrder(
-		func() error { return r.startAgents(ctx) },
+		func() error { return r.startAgents(ctx, edits...) },
 		r.awaiting(ctx, "clusters online", clusters.expect(r.size.clusters, online)),
 		func() error { return r.awaitQuietHub(ctx) },
 	)

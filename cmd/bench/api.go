@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"sync/atomic"
+	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -33,6 +34,8 @@ type object struct {
 	Status struct {
 		Conditions         []metav1.Condition `json:"conditions"`
 		TemplateGeneration int64              `json:"templateGeneration"`
+		Key                string             `json:"key"` // of an EdgeIdentity
+		Expires            time.Time          `json:"expires"`
 		Version            struct {
 			Kubernetes string `json:"kubernetes"`
 		} `json:"version"`

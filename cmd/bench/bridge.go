@@ -80,7 +80,7 @@ func (r *rig) measure(ctx context.Context, steps ...func() error) (c cost, err e
 }
 
 // kindsWritten leaves out what the API server writes for itself.
-const kindsWritten = "resource=manifestworks|referenceworks|manifestworkreplicasets|managedclusters|managedclusteraddons|clusterprofiles|namespaces|events"
+const kindsWritten = "resource=manifestworks|referenceworks|manifestworkreplicasets|managedclusters|managedclusteraddons|clusterprofiles|namespaces|events|edgeidentities"
 
 // bridgeWrites asks the API server, so that it works for any bridge. Refused writes count.
 func (r *rig) bridgeWrites(ctx context.Context) (int, error) {

@@ -63,6 +63,7 @@ var scenarios = []scenario{
 	{"staged", "an edit of that template with no strategy, in a window of 10%, and with values", size{1000, 0}, staged},
 	{"fleet", "connected clusters at rest, and then all reconnecting at once", size{10000, 20000}, fleet},
 	{"joins", "unknown clusters ask to join, and are accepted", size{1000, 0}, joins},
+	{"renewals", "every edge renews at once, while heartbeats and works are timed", size{10000, 1}, renewals},
 	{"profiles", "a change on every edge reaches its ClusterProfile", size{1000, 0}, profileSync},
 	{"addons", "add-ons, counted as works, reach their edges and report a status", size{100, 2000}, addOns},
 	{"edge-library", "the same with one agent holding them all", size{1, 1000}, addOns},
