@@ -47,8 +47,8 @@ func (s *scene) vouch(issuer *trust.Issuer, subject string, key crypto.Signer) {
 	s.claim.Voucher, s.voucher = must(chain, err), key
 }
 
-func (s *scene) after(hours time.Duration) { s.Now = s.Now.Add(hours * time.Hour) }
-func (s *scene) forget()                   { s.Identity = identity.NewEdge("edge1") }
+func (s *scene) after(hours int) { s.Now = s.Now.Add(time.Duration(hours) * time.Hour) }
+func (s *scene) forget()         { s.Identity = identity.NewEdge("edge1") }
 
 // byToken makes it a new edge with a token.
 func (s *scene) byToken() {
