@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"time"
 
-	"k8s.io/client-go/util/keyutil"
 	clusterv1 "open-cluster-management.io/api/cluster/v1"
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/edge/credentials"
@@ -29,11 +28,7 @@ func (m *memoryStore) Save(_ context.Context, files credentials.Files) error {
 
 // dueKeeper returns the real keeper of an edge whose certificate is about to end.
 func dueKeeper(ctx context.Context, issuer *trust.Issuer, name string) (*credentials.Keeper, error) {
-	pem, err := keyutil.MakeEllipticPrivateKeyPEM()
-	if err != nil {
-		return nil, err
-	}
-	key, err := trust.ParseKey(pem)
+	key, pem, err := trust.NewKey()
 	if err != nil {
 		return nil, err
 	}

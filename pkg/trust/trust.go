@@ -30,6 +30,16 @@ func KeyID(key crypto.PublicKey) string {
 	return fmt.Sprintf("%.16x", sha256.Sum256(der))
 }
 
+// NewKey makes a key on P-256, and returns it in PEM too.
+func NewKey() (crypto.Signer, []byte, error) {
+	pem, err := keyutil.MakeEllipticPrivateKeyPEM()
+	if err != nil {
+		return nil, nil, err
+	}
+	key, err := ParseKey(pem)
+	return key, pem, err
+}
+
 // ParseKey reads a private key in PEM.
 func ParseKey(pem []byte) (crypto.Signer, error) {
 	key, _ := keyutil.ParsePrivateKeyPEM(pem) // its error says less than the one below

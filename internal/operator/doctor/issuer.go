@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/eclipse/paho.golang/paho"
-	"k8s.io/client-go/util/keyutil"
 
 	"github.com/ocm-mqtt-bridge/bridge/internal/pki"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/broker"
@@ -24,8 +23,7 @@ func (r *Report) Issuer(ctx context.Context, config broker.Config, source, dir s
 		return
 	}
 	// The certificate lasts as long as the issuer, but its key ends with this process.
-	pem, _ := keyutil.MakeEllipticPrivateKeyPEM() // the next line fails then
-	key, err := trust.ParseKey(pem)
+	key, pem, err := trust.NewKey()
 	var joining trust.Certificates
 	if err == nil {
 		_, joining, err = issuer.Issue(trust.JoinName, key.Public(), time.Now())

@@ -5,8 +5,6 @@ import (
 	"path/filepath"
 	"time"
 
-	"k8s.io/client-go/util/keyutil"
-
 	"github.com/ocm-mqtt-bridge/bridge/internal/pki"
 	"github.com/ocm-mqtt-bridge/bridge/pkg/trust"
 )
@@ -28,11 +26,7 @@ func NewToken(ca *pki.CA, given, defaults Settings, expires time.Time) (*Token, 
 	if err := e.settle(given, Settings{}, defaults); err != nil {
 		return nil, err
 	}
-	pem, err := keyutil.MakeEllipticPrivateKeyPEM()
-	if err != nil {
-		return nil, err
-	}
-	key, err := trust.ParseKey(pem)
+	key, pem, err := trust.NewKey()
 	if err != nil {
 		return nil, err
 	}
