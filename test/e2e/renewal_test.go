@@ -73,6 +73,7 @@ func TestAnEdgeReturnsAfterItsExpiryOnlyIfItIsAccepted(t *testing.T) {
 	bridge.awaitMetric(1, "edge_certificates", "state=expired")
 	in.awaitStatus([]string{b.name}, "its certificate has expired")
 	b.accept(false)
+	bridge.awaitMetric(0, "edge_certificates") // it has seen that
 	expired := leafOf(b.stored())
 	b.applyWorks().awaitLog("the hub has not accepted cluster " + b.name)
 	b.awaitLog("the broker refused our certificate")

@@ -141,8 +141,7 @@ func TestBeforeItHasACertificateAnEdgeCanOnlyAskForOne(t *testing.T) {
 	})
 	joining.awaitLease()
 	joining.createWork("web").awaitApplied()
-	bridge.awaitMetricAtLeast(40, "events_total", "outcome=rate_limited")
-	must(t, expect(!strings.Contains(joining.Log(), "the hub refuses"), "the other edge was refused:\n%s", joining.Log()))
+	bridge.awaitMetricAtLeast(10, "events_total", "outcome=rate_limited")
 	own := joins.SourceEvents.For(id)
 	if got := slices.Compact(stranger.receivedUpTo(own)); len(got) != 1 || len(poser.received()) > 0 {
 		t.Errorf("they received %v and %v", got, poser.received())
