@@ -155,12 +155,15 @@ func TestNoWorkTakesTheAgentWithIt(t *testing.T) {
 	e.createWork("other", "x").awaitApplied()
 	w := e.createWork("self", "", e.holding(
 		`{apiVersion: v1, kind: Namespace, metadata: {name: `+home+`, labels: {team: edge}}}`,
-		`{apiVersion: v1, kind: Secret, metadata: {namespace: `+home+`, name: credentials}, stringData: {key: x}}`))
+		`{apiVersion: v1, kind: Secret, metadata: {namespace: `+home+`, name: broker}, stringData: {key: x}}`))
 	w.awaitCurrent(workv1.WorkApplied, metav1.ConditionTrue, "the agent's own")
 
 	w.delete().awaitGone()
 	e.object("namespaces", home).in("").require(".metadata.labels.team}{.metadata.deletionTimestamp}{.metadata.ownerReferences", "edge")
-	e.object("secrets", "credentials").in(home).require(".data.key", "eA==")
+	e.object("secrets", "broker").in(home).require(".data.key", "eA==")
+
+	e.createWork("key", "", e.holding(`{apiVersion: v1, kind: Secret, metadata: {namespace: `+home+`, name: credentials}}`)).
+		awaitCurrent(workv1.WorkApplied, metav1.ConditionFalse, "its works or its key")
 }
 
 // The agent is killed at each of its writes, and that write lands all the same, as one in flight does.
